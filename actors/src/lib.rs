@@ -1,0 +1,1 @@
+//! The running parts: consumers, commits, recovery and queries.

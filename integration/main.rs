@@ -1,0 +1,1 @@
+//! Tests of the built binary against real services and clients.

@@ -1,0 +1,1 @@
+//! Pinot's SQL on DataFusion, over snapshots.

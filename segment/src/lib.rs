@@ -1,0 +1,1 @@
+//! Columns, indexes, segments, the key map and snapshots.

@@ -1,0 +1,2 @@
+//! Streaming upserts, queried in SQL.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Schemas, table configs, ids and stream positions.

@@ -1,0 +1,1 @@
+//! Stream sources and decoders: bytes to Arrow.
