@@ -1,0 +1,109 @@
+//! A table's columns.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType as ArrowType, Field, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum DataType {
+    Int,
+    Long,
+    Float,
+    Double,
+    BigDecimal { scale: i8 },
+    Boolean,
+    Timestamp,
+    String,
+    Json,
+    Bytes,
+    /// Held as lower-case text with hyphens.
+    Uuid,
+    /// Held as the text of a JSON object.
+    Map,
+}
+
+impl DataType {
+    pub const DECIMAL_PRECISION: u8 = 76;
+
+    /// The Arrow type of one value.
+    pub fn arrow(self) -> ArrowType {
+        match self {
+            Self::Int => ArrowType::Int32,
+            Self::Long => ArrowType::Int64,
+            Self::Float => ArrowType::Float32,
+            Self::Double => ArrowType::Float64,
+            Self::BigDecimal { scale } => ArrowType::Decimal256(Self::DECIMAL_PRECISION, scale),
+            Self::Boolean => ArrowType::Boolean,
+            Self::Timestamp => ArrowType::Timestamp(TimeUnit::Millisecond, None),
+            Self::String | Self::Json | Self::Uuid | Self::Map => ArrowType::Utf8,
+            Self::Bytes => ArrowType::Binary,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Dimension,
+    Metric,
+    DateTime,
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    pub data_type: DataType,
+    /// A multi-value column holds NULL or a non-empty list without NULLs.
+    pub multi_value: bool,
+    pub role: Role,
+    /// What a missing value becomes: an array of one row, of this column's [`Column::arrow_type`].
+    pub default: Option<ArrayRef>,
+    /// A row that is still NULL here once the default is applied is rejected.
+    pub not_null: bool,
+    pub indexing: Indexing,
+}
+
+impl Column {
+    /// A nullable single-value dimension with no default and no index.
+    pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
+        Self {
+            name: name.into(),
+            data_type,
+            multi_value: false,
+            role: Role::Dimension,
+            default: None,
+            not_null: false,
+            indexing: Indexing::default(),
+        }
+    }
+
+    pub fn arrow_type(&self) -> ArrowType {
+        match self.multi_value {
+            true => ArrowType::List(Arc::new(Field::new_list_field(self.data_type.arrow(), true))),
+            false => self.data_type.arrow(),
+        }
+    }
+}
+
+/// How a column is stored and indexed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Indexing {
+    /// Stored without a dictionary, with this codec.
+    pub raw: Option<Codec>,
+    pub inverted: bool,
+    pub range: bool,
+    pub bloom: bool,
+    pub json: bool,
+    /// Index kinds that the config asks for and Gamay does not build yet.
+    pub pending: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Codec {
+    None,
+    Lz4,
+    Zstd,
+}

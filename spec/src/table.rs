@@ -1,0 +1,127 @@
+//! A table: its schema and config, checked against each other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::Column;
+
+/// Columns are named by their place in [`Table::columns`].
+#[derive(Clone, Debug)]
+pub struct Table {
+    /// Without the `_REALTIME` or `_OFFLINE` suffix.
+    pub name: String,
+    pub table_type: TableType,
+    /// In the schema's order.
+    pub columns: Vec<Column>,
+    pub primary_key: Vec<usize>,
+    pub time_column: Option<usize>,
+    pub mode: Mode,
+    pub streams: Vec<Stream>,
+    pub flush: Flush,
+    pub ingestion: Ingestion,
+    pub is_dimension_table: bool,
+    pub key_groups: u32,
+    pub query_timeout: Option<Duration>,
+    pub max_queries_per_second: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum TableType {
+    Offline,
+    Realtime,
+}
+
+/// What a row does to earlier rows with its key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Append,
+    /// The first row of a key wins.
+    Dedup {
+        /// A row this much later than the key's first, in the time column's units, counts as new.
+        ttl: Option<(usize, f64)>,
+    },
+    Upsert(Upsert),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Upsert {
+    /// Empty where stream order alone decides.
+    pub comparison_columns: Vec<usize>,
+    pub delete_column: Option<usize>,
+    /// One entry a column, for partial upsert. Key, comparison and delete columns have `Overwrite`.
+    pub partial: Option<Vec<Strategy>>,
+    pub drop_out_of_order: bool,
+    pub out_of_order_column: Option<usize>,
+    /// In the units of the one comparison column.
+    pub deleted_keys_ttl: Option<f64>,
+    pub post_merge_transforms: Vec<Transform>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    Overwrite,
+    ForceOverwrite,
+    Ignore,
+    Increment,
+    Append,
+    Union,
+    Max,
+    Min,
+    MergePatch,
+    /// A SQL expression over `old.column` and `new.column`.
+    Custom(String),
+}
+
+/// Sets `column`, a schema column or a name that later transforms read, to a SQL expression.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transform {
+    pub column: String,
+    pub expression: String,
+}
+
+/// What happens to a record between decoding and storing.
+#[derive(Clone, Debug, Default)]
+pub struct Ingestion {
+    pub transforms: Vec<Transform>,
+    /// A row for which this is true is dropped.
+    pub filter: Option<String>,
+}
+
+/// When consuming segments are committed: at whichever limit comes first.
+#[derive(Clone, Copy, Debug)]
+pub struct Flush {
+    pub rows_per_partition: Option<u64>,
+    /// Pinot's `threshold.rows`, which its partitions share.
+    pub rows_per_table: Option<u64>,
+    pub bytes_per_partition: Option<u64>,
+    pub age: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stream {
+    pub topic: String,
+    pub service: Service,
+    pub start: Start,
+    pub decoder: Decoder,
+}
+
+#[derive(Clone, Debug)]
+pub enum Service {
+    /// `properties` has librdkafka's names.
+    Kafka { brokers: String, properties: BTreeMap<String, String> },
+}
+
+/// Where a new table starts reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    Ago(Duration),
+    AtMillis(i64),
+}
+
+#[derive(Clone, Debug)]
+pub enum Decoder {
+    Json,
+}
