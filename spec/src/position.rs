@@ -1,5 +1,6 @@
 //! Where a table stands in its streams.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -33,8 +34,94 @@ impl fmt::Display for PartitionId {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Position {
     /// `topic_id` tells a re-created topic from the one that was read.
-    Kafka { topic_id: Option<String>, next_offset: i64 },
-    Push { next_entry: u64 },
+    Kafka {
+        topic_id: Option<String>,
+        next_offset: i64,
+    },
+    Push {
+        next_entry: u64,
+    },
+    /// `created_ms` tells a re-created stream from the one that was read. Without `after`, reading starts at the
+    /// shard's oldest record. `time_ms` is when the stream was last known to hold nothing before this position.
+    Kinesis {
+        created_ms: i64,
+        after: Option<KinesisRecordId>,
+        time_ms: i64,
+    },
+    /// Without `after`, reading starts at the partition's oldest message.
+    Pulsar {
+        after: Option<PulsarMessageId>,
+    },
+}
+
+impl Position {
+    /// `None` where the two are not positions in the same stream.
+    pub fn is_before(&self, other: &Self) -> Option<bool> {
+        match (self, other) {
+            (Self::Kafka { topic_id: id, next_offset: a }, Self::Kafka { topic_id: other_id, next_offset: b }) => {
+                (id.is_none() || other_id.is_none() || id == other_id).then_some(a < b)
+            }
+            (Self::Push { next_entry: a }, Self::Push { next_entry: b }) => Some(a < b),
+            (Self::Kinesis { created_ms, after: a, .. }, Self::Kinesis { created_ms: other_ms, after: b, .. }) => {
+                (created_ms == other_ms).then_some(a < b)
+            }
+            (Self::Pulsar { after: a }, Self::Pulsar { after: b }) => Some(a < b),
+            _ => None,
+        }
+    }
+}
+
+/// A Kinesis record, or one of the user records in an aggregate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KinesisRecordId {
+    /// A decimal number too long for any integer type.
+    pub sequence: String,
+    /// The place in an aggregate. `None` stands for the whole record, and so sorts last.
+    pub part: Option<u32>,
+}
+
+impl Ord for KinesisRecordId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        fn key(id: &KinesisRecordId) -> impl Ord {
+            (id.sequence.len(), &id.sequence, id.part.is_none(), id.part)
+        }
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for KinesisRecordId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Display for KinesisRecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.sequence)?;
+        self.part.map_or(Ok(()), |part| write!(f, ":{part}"))
+    }
+}
+
+/// A Pulsar message. The fields are in order of significance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PulsarMessageId {
+    pub ledger: u64,
+    pub entry: u64,
+    /// The place in the entry's batch, or [`PulsarMessageId::WHOLE_ENTRY`].
+    pub batch_index: u32,
+}
+
+impl PulsarMessageId {
+    pub const WHOLE_ENTRY: u32 = u32::MAX;
+}
+
+impl fmt::Display for PulsarMessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.batch_index {
+            Self::WHOLE_ENTRY => write!(f, "{}:{}", self.ledger, self.entry),
+            index => write!(f, "{}:{}:{index}", self.ledger, self.entry),
+        }
+    }
 }
 
 impl fmt::Display for Position {
@@ -42,6 +129,9 @@ impl fmt::Display for Position {
         match self {
             Self::Kafka { next_offset, .. } => write!(f, "{next_offset}"),
             Self::Push { next_entry } => write!(f, "{next_entry}"),
+            Self::Kinesis { after: Some(id), .. } => id.fmt(f),
+            Self::Pulsar { after: Some(id) } => id.fmt(f),
+            Self::Kinesis { after: None, .. } | Self::Pulsar { after: None } => f.write_str("earliest"),
         }
     }
 }

@@ -1,1 +1,4 @@
 //! Stream sources and decoders: bytes to Arrow.
+
+pub mod decode;
+pub mod source;

@@ -1,0 +1,85 @@
+//! Streams as ordered partitions of undecoded records, which can be read again from any saved position.
+//!
+//! A source keeps no positions of its own: the table commits them together with its rows.
+
+mod error;
+mod records;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use gamay_spec::{Position, Start, Stream};
+
+pub use error::SourceError;
+pub use records::{Pushed, Record, Records};
+
+/// One topic or stream. Dropping it never blocks.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Every partition that exists now, in order of number. Call it again to notice growth.
+    async fn partitions(&self) -> Result<Vec<Partition>, SourceError>;
+
+    /// A concrete position, which means the same however late it is opened.
+    async fn position_at(&self, partition: u32, start: Start) -> Result<Position, SourceError>;
+
+    /// Reads a position as an operator writes it, which is how [`Position`] displays it.
+    async fn parse_position(&self, partition: u32, text: &str) -> Result<Position, SourceError>;
+
+    /// A partition has one reader at a time: drop the old one first.
+    async fn open(&self, partition: u32, position: Position) -> Result<Box<dyn PartitionReader>, SourceError>;
+
+    /// What lies beyond each position, in the same order. Needs no open reader.
+    async fn lag(&self, positions: &[(u32, Position)]) -> Result<Vec<Lag>, SourceError>;
+
+    /// Tells the source that nothing before `position` will be read again.
+    async fn committed(&self, _partition: u32, _position: &Position) -> Result<(), SourceError> {
+        Ok(())
+    }
+}
+
+/// Reads one partition in order. Dropping it never blocks.
+#[async_trait]
+pub trait PartitionReader: Send {
+    /// Waits until there is a record or the position has moved, then replaces the contents of `into` with whatever
+    /// has arrived.
+    ///
+    /// After an error or a cancelled call, drop the reader and open another at the last position that was applied.
+    async fn fetch(&mut self, limit: FetchLimit, into: &mut Records) -> Result<Fetched, SourceError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub number: u32,
+    /// The partitions that must be read to their end before this one starts.
+    pub parents: Vec<u32>,
+}
+
+/// A fetch stops once it has reached either limit. It may pass one to keep a record or a write request whole.
+#[derive(Clone, Copy, Debug)]
+pub struct FetchLimit {
+    pub records: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fetched {
+    /// Where to resume once the fetched records are applied.
+    pub position: Position,
+    /// The partition is closed, and these were its last records.
+    pub finished: bool,
+}
+
+/// How far a position is behind. A field is `None` where the stream cannot tell.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lag {
+    pub records: Option<u64>,
+    /// The age of the oldest unread record; 0 when there is none.
+    pub time_ms: Option<i64>,
+    /// The position of the partition's end.
+    pub end: Option<String>,
+}
+
+/// Fails within seconds if the stream cannot be reached or does not exist.
+pub async fn connect(stream: &Stream) -> Result<Arc<dyn Source>, SourceError> {
+    Err(SourceError::NotFound { stream: stream.topic.clone() })
+}
