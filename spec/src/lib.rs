@@ -2,8 +2,13 @@
 
 mod position;
 mod schema;
+mod secret;
+mod stream;
 mod table;
+pub mod time;
 
 pub use position::*;
 pub use schema::*;
+pub use secret::Secret;
+pub use stream::*;
 pub use table::*;

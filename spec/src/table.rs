@@ -1,9 +1,8 @@
 //! A table: its schema and config, checked against each other.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::Column;
+use crate::{Column, Stream};
 
 /// Columns are named by their place in [`Table::columns`].
 #[derive(Clone, Debug)]
@@ -86,6 +85,28 @@ pub struct Ingestion {
     pub transforms: Vec<Transform>,
     /// A row for which this is true is dropped.
     pub filter: Option<String>,
+    /// With this, nested objects are flattened before the transforms run.
+    pub complex_types: Option<ComplexTypes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ComplexTypes {
+    /// Arrays that give a row for each element, by flattened name; parents come before their children.
+    pub fields_to_unnest: Vec<String>,
+    /// Joins the names of nested fields.
+    pub delimiter: String,
+    pub collections_to_json: CollectionsToJson,
+    /// A flattened name that starts with the first text has it replaced by the second.
+    pub prefixes_to_rename: Vec<(String, String)>,
+}
+
+/// Which of the arrays that are not unnested become JSON text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CollectionsToJson {
+    None,
+    #[default]
+    NonPrimitive,
+    All,
 }
 
 /// When consuming segments are committed: at whichever limit comes first.
@@ -96,32 +117,4 @@ pub struct Flush {
     pub rows_per_table: Option<u64>,
     pub bytes_per_partition: Option<u64>,
     pub age: Duration,
-}
-
-#[derive(Clone, Debug)]
-pub struct Stream {
-    pub topic: String,
-    pub service: Service,
-    pub start: Start,
-    pub decoder: Decoder,
-}
-
-#[derive(Clone, Debug)]
-pub enum Service {
-    /// `properties` has librdkafka's names.
-    Kafka { brokers: String, properties: BTreeMap<String, String> },
-}
-
-/// Where a new table starts reading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Earliest,
-    Latest,
-    Ago(Duration),
-    AtMillis(i64),
-}
-
-#[derive(Clone, Debug)]
-pub enum Decoder {
-    Json,
 }
