@@ -1,5 +1,7 @@
 //! Pinot's schema and table config JSON in, validated types out; ids and stream positions. No I/O.
 
+mod error;
+mod parse;
 mod position;
 mod schema;
 mod secret;
@@ -7,6 +9,8 @@ mod stream;
 mod table;
 pub mod time;
 
+pub use error::{Ignored, SpecError};
+pub use parse::*;
 pub use position::*;
 pub use schema::*;
 pub use secret::Secret;

@@ -1,5 +1,6 @@
 //! A table's columns.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -13,7 +14,9 @@ pub enum DataType {
     Long,
     Float,
     Double,
-    BigDecimal { scale: i8 },
+    BigDecimal {
+        scale: i8,
+    },
     Boolean,
     Timestamp,
     String,
@@ -28,6 +31,33 @@ pub enum DataType {
 impl DataType {
     pub const DECIMAL_PRECISION: u8 = 76;
 
+    /// As a schema writes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Int => "INT",
+            Self::Long => "LONG",
+            Self::Float => "FLOAT",
+            Self::Double => "DOUBLE",
+            Self::BigDecimal { .. } => "BIG_DECIMAL",
+            Self::Boolean => "BOOLEAN",
+            Self::Timestamp => "TIMESTAMP",
+            Self::String => "STRING",
+            Self::Json => "JSON",
+            Self::Bytes => "BYTES",
+            Self::Uuid => "UUID",
+            Self::Map => "MAP",
+        }
+    }
+
+    pub fn is_numeric(self) -> bool {
+        matches!(self, Self::Int | Self::Long | Self::Float | Self::Double | Self::BigDecimal { .. })
+    }
+
+    /// JSON or MAP.
+    pub fn is_document(self) -> bool {
+        matches!(self, Self::Json | Self::Map)
+    }
+
     /// The Arrow type of one value.
     pub fn arrow(self) -> ArrowType {
         match self {
@@ -41,6 +71,12 @@ impl DataType {
             Self::String | Self::Json | Self::Uuid | Self::Map => ArrowType::Utf8,
             Self::Bytes => ArrowType::Binary,
         }
+    }
+}
+
+impl fmt::Display for DataType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

@@ -1,8 +1,9 @@
 //! A table: its schema and config, checked against each other.
 
+use std::fmt;
 use std::time::Duration;
 
-use crate::{Column, Stream};
+use crate::{Column, Ignored, Stream};
 
 /// Columns are named by their place in [`Table::columns`].
 #[derive(Clone, Debug)]
@@ -22,12 +23,47 @@ pub struct Table {
     pub key_groups: u32,
     pub query_timeout: Option<Duration>,
     pub max_queries_per_second: Option<f64>,
+    /// The config asks for a star-tree index.
+    pub has_star_tree: bool,
+    /// The config's keys that have no effect.
+    pub ignored: Vec<Ignored>,
+}
+
+impl Table {
+    /// Such as `orders_REALTIME`.
+    pub fn name_with_type(&self) -> String {
+        format!("{}_{}", self.name, self.table_type)
+    }
+
+    /// The indexes that the config asks for and that are not built.
+    pub fn pending_indexes(&self) -> Vec<PendingIndex> {
+        let of_columns = self.columns.iter().flat_map(|column| {
+            column.indexing.pending.iter().map(|kind| PendingIndex { kind, column: Some(column.name.clone()) })
+        });
+        of_columns.chain(self.has_star_tree.then_some(PendingIndex { kind: "star-tree", column: None })).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct PendingIndex {
+    pub kind: &'static str,
+    /// A star-tree belongs to no one column.
+    pub column: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum TableType {
     Offline,
     Realtime,
+}
+
+impl fmt::Display for TableType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Offline => "OFFLINE",
+            Self::Realtime => "REALTIME",
+        })
+    }
 }
 
 /// What a row does to earlier rows with its key.
@@ -110,11 +146,18 @@ pub enum CollectionsToJson {
 }
 
 /// When consuming segments are committed: at whichever limit comes first.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flush {
     pub rows_per_partition: Option<u64>,
     /// Pinot's `threshold.rows`, which its partitions share.
     pub rows_per_table: Option<u64>,
     pub bytes_per_partition: Option<u64>,
     pub age: Duration,
+}
+
+impl Default for Flush {
+    fn default() -> Self {
+        let age = Duration::from_secs(6 * 3600);
+        Self { rows_per_partition: None, rows_per_table: Some(5_000_000), bytes_per_partition: None, age }
+    }
 }

@@ -1,0 +1,200 @@
+//! Reads the several spellings of a column's indexes and encoding.
+
+use super::Result;
+use super::columns::Columns;
+use super::keys::{self, Section};
+use super::node::Node;
+use crate::{Codec, Column, DataType};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Inverted,
+    Range,
+    Bloom,
+    Json,
+    Pending(&'static str),
+}
+
+const SORTED: Kind = Kind::Pending("sorted");
+const TEXT: Kind = Kind::Pending("text");
+const TIMESTAMP: Kind = Kind::Pending("timestamp");
+
+/// By their names in `indexTypes` and `indexes`.
+const KINDS: [(&str, Kind); 11] = [
+    ("inverted", Kind::Inverted),
+    ("range", Kind::Range),
+    ("bloom", Kind::Bloom),
+    ("json", Kind::Json),
+    ("sorted", SORTED),
+    ("text", TEXT),
+    ("fst", Kind::Pending("fst")),
+    ("ifst", Kind::Pending("ifst")),
+    ("h3", Kind::Pending("h3")),
+    ("timestamp", TIMESTAMP),
+    ("vector", Kind::Pending("vector")),
+];
+
+/// Those without a codec of ours are stored with the default one.
+const CODECS: [(&str, Option<Codec>); 12] = [
+    ("LZ4", Some(Codec::Lz4)),
+    ("SNAPPY", Some(Codec::Lz4)),
+    ("ZSTANDARD", Some(Codec::Zstd)),
+    ("GZIP", Some(Codec::Zstd)),
+    ("PASS_THROUGH", Some(Codec::None)),
+    ("CLP", None),
+    ("CLPV2", None),
+    ("CLPV2_ZSTD", None),
+    ("CLPV2_LZ4", None),
+    ("DELTA", None),
+    ("DELTADELTA", None),
+    ("MV_ENTRY_DICT", None),
+];
+
+/// Sets each column's indexing, and tells whether a star-tree is asked for.
+pub fn read(config: &Node, field_configs: &Node, columns: &mut Columns) -> Result<bool> {
+    let lists = [
+        (config.get("invertedIndexColumns"), Kind::Inverted),
+        (config.get("rangeIndexColumns"), Kind::Range),
+        (config.get("bloomFilterColumns"), Kind::Bloom),
+        (config.get("jsonIndexColumns"), Kind::Json),
+        (config.get("sortedColumn"), SORTED),
+        (config.get("multiColumnTextIndexConfig").get("columns"), TEXT),
+    ];
+    for (list, kind) in lists {
+        for node in list.one_or_more() {
+            let place = columns.at(&node)?;
+            switch(&mut columns[place], kind, true, &node)?;
+        }
+    }
+    for (key, kind) in [("bloomFilterConfigs", Kind::Bloom), ("jsonIndexConfigs", Kind::Json)] {
+        for (name, node) in config.get(key).entries()? {
+            let place = columns.named(name, &node)?;
+            configure(&mut columns[place], kind, node)?;
+        }
+    }
+
+    // For each column, the node that last asked for it to be raw.
+    let mut raw_requests = vec![None; columns.len()];
+    for node in config.get("noDictionaryColumns").one_or_more() {
+        let place = columns.at(&node)?;
+        columns[place].indexing.raw = Some(Codec::Lz4);
+        raw_requests[place] = Some(node);
+    }
+    for (name, node) in config.get("noDictionaryConfig").entries()? {
+        let place = columns.named(name, &node)?;
+        columns[place].indexing.raw = Some(read_codec(&node)?.unwrap_or(Codec::Lz4));
+        raw_requests[place] = Some(node);
+    }
+    for field in field_configs.items()? {
+        let field = field.section(&keys::FIELD_CONFIG)?;
+        let place = columns.at(&field.get("name"))?;
+        read_field_indexes(&field, &mut columns[place])?;
+        if let Some(request) = read_field_encoding(&field, &mut columns[place])? {
+            raw_requests[place] = Some(request);
+        }
+    }
+    for (column, request) in columns.iter_mut().zip(raw_requests) {
+        if let Some(request) = request.filter(|_| column.indexing.inverted) {
+            request.ignore("the column keeps the dictionary that its inverted index needs");
+            column.indexing.raw = None;
+        }
+    }
+
+    let star_trees = config.get("starTreeIndexConfigs").items()?;
+    for node in star_trees.iter().flat_map(|tree| tree.get("dimensionsSplitOrder").one_or_more()) {
+        columns.at(&node)?;
+    }
+    Ok(config.get("enableDefaultStarTree").flag_or(false)? || !star_trees.is_empty())
+}
+
+fn read_field_indexes(field: &Node, column: &mut Column) -> Result<()> {
+    for node in [field.get("indexType"), field.get("indexTypes")].iter().flat_map(Node::one_or_more) {
+        switch(column, node.choice(&KINDS)?, true, &node)?;
+    }
+    if let Some(node) = field.get("timestampConfig").if_set() {
+        switch(column, TIMESTAMP, true, &node)?;
+    }
+    let indexes = field.get("indexes").section(&keys::INDEXES)?;
+    for (name, kind) in KINDS {
+        if let Some(node) = indexes.get(name).if_set() {
+            configure(column, kind, node)?;
+        }
+    }
+    let properties = field.get("properties");
+    check_analyzer(&properties)?;
+    properties.ignore("it tunes Pinot's own storage, or an index that is pending");
+    Ok(())
+}
+
+/// Gives the node that asks for the column to be raw, if there is one.
+fn read_field_encoding<'a>(field: &Node<'a>, column: &mut Column) -> Result<Option<Node<'a>>> {
+    let forward = field.get("indexes").get("forward").section(&keys::FORWARD_INDEX)?;
+    let no_dictionary = field.get("indexes").get("dictionary").section(&keys::DICTIONARY)?.get("disabled");
+    let encoding = forward.get("encodingType").or(field.get("encodingType"));
+    let is_raw = encoding.optional(|node| node.choice(&[("DICTIONARY", false), ("RAW", true)]))? == Some(true);
+    let request = if no_dictionary.flag_or(false)? { Some(no_dictionary) } else { is_raw.then_some(encoding) };
+    let raw = &mut column.indexing.raw;
+    if request.is_some() {
+        raw.get_or_insert(Codec::Lz4);
+    }
+    let codec =
+        forward.get("compressionCodec").or(forward.get("chunkCompressionType")).or(field.get("compressionCodec"));
+    match (codec.optional(read_codec)?.flatten(), raw) {
+        (Some(chosen), Some(raw)) => *raw = chosen,
+        (Some(_), None) => codec.ignore("only a RAW column is compressed"),
+        (None, _) => {}
+    }
+    Ok(request)
+}
+
+fn read_codec(node: &Node) -> Result<Option<Codec>> {
+    let codec = node.choice(&CODECS)?;
+    if codec.is_none() {
+        node.ignore("raw columns are compressed with LZ4 unless ZSTANDARD or PASS_THROUGH is chosen");
+    }
+    Ok(codec)
+}
+
+/// Applies an index's object of settings.
+fn configure(column: &mut Column, kind: Kind, settings: Node) -> Result<()> {
+    let section: Option<&Section> = match kind {
+        Kind::Json => Some(&keys::JSON_INDEX),
+        Kind::Pending(_) => None,
+        _ => Some(&keys::PLAIN_INDEX),
+    };
+    match section {
+        Some(section) => drop(settings.clone().section(section)?),
+        None => check_analyzer(&settings)?,
+    }
+    switch(column, kind, !settings.get("disabled").flag_or(false)?, &settings)
+}
+
+fn check_analyzer(settings: &Node) -> Result<()> {
+    let analyzer = settings.get("luceneAnalyzerClass");
+    match analyzer.optional(Node::text)? {
+        Some(class) if !class.ends_with(".StandardAnalyzer") => {
+            Err(analyzer.unsupported("Lucene classes do not run here; remove this key"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn switch(column: &mut Column, kind: Kind, on: bool, node: &Node) -> Result<()> {
+    let Column { name, data_type, multi_value, indexing, .. } = column;
+    match kind {
+        Kind::Inverted => indexing.inverted = on,
+        Kind::Range => indexing.range = on,
+        Kind::Bloom => indexing.bloom = on,
+        Kind::Json => {
+            let holds_json = !*multi_value && (data_type.is_document() || *data_type == DataType::String);
+            let problem = format_args!("a JSON index needs `{name}` to be a single-value JSON, MAP or STRING column");
+            node.require(holds_json || !on, problem)?;
+            indexing.json = on;
+        }
+        Kind::Pending(kind) => {
+            indexing.pending.retain(|pending| *pending != kind);
+            indexing.pending.extend(on.then_some(kind));
+        }
+    }
+    Ok(())
+}
