@@ -84,7 +84,9 @@ fn convert(data_type: DataType, text: &str) -> Option<ArrayRef> {
 fn unscaled(text: &str, scale: i8) -> Option<i256> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = i256::from_string(&format!("{whole}{fraction}"))?;
+    let digits = format!("{whole}{fraction}");
+    // `from_string` splits long text by byte, which only ASCII survives.
+    let digits = digits.is_ascii().then(|| i256::from_string(&digits))??;
     let shift = i32::from(exponent.parse::<i16>().ok()?) + i32::from(scale) - i32::try_from(fraction.len()).ok()?;
     let power_of_ten = |exponent| i256::from_i128(10).checked_pow(exponent);
     let factor = power_of_ten(shift.unsigned_abs())?;

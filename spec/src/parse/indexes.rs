@@ -2,7 +2,7 @@
 
 use super::Result;
 use super::columns::Columns;
-use super::keys::{self, Section};
+use super::keys;
 use super::node::Node;
 use crate::{Codec, Column, DataType};
 
@@ -157,15 +157,11 @@ fn read_codec(node: &Node) -> Result<Option<Codec>> {
 
 /// Applies an index's object of settings.
 fn configure(column: &mut Column, kind: Kind, settings: Node) -> Result<()> {
-    let section: Option<&Section> = match kind {
-        Kind::Json => Some(&keys::JSON_INDEX),
-        Kind::Pending(_) => None,
-        _ => Some(&keys::PLAIN_INDEX),
+    let settings = match kind {
+        Kind::Inverted | Kind::Range | Kind::Bloom => settings.section(&keys::PLAIN_INDEX)?,
+        Kind::Json => settings.section(&keys::JSON_INDEX)?,
+        Kind::Pending(_) => check_analyzer(&settings).map(|()| settings)?,
     };
-    match section {
-        Some(section) => drop(settings.clone().section(section)?),
-        None => check_analyzer(&settings)?,
-    }
     switch(column, kind, !settings.get("disabled").flag_or(false)?, &settings)
 }
 

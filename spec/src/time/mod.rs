@@ -3,6 +3,8 @@
 mod cursor;
 mod format;
 mod pattern;
+#[cfg(test)]
+mod tests;
 mod unit;
 mod zone;
 
