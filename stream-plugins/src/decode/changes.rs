@@ -1,0 +1,235 @@
+//! Writes the rows of records that are more than plain puts: tombstones and Debezium's events.
+
+use arrow::array::RecordBatch;
+use gamay_spec::{Debezium, Mode, Table};
+
+use super::column::Cell;
+use super::debezium::{self, Event, NEW_KEY_HEADER, OLD_KEY_HEADER, Schemas, Types};
+use super::format::{Format, Message, with_reader};
+use super::json::Scratch;
+use super::metadata::set_raw;
+use super::reader::{Nested, Reader, Token};
+use super::rows::Rows;
+use super::writer::{Dialect, Writer};
+use super::{BadRecord, ChangeKind, Changes, DecodeError};
+use crate::source::Record;
+
+pub(super) struct ChangeWriter {
+    /// The primary key's columns. Empty unless the table is an upsert table, as no other can delete a row.
+    key: Vec<usize>,
+    table_columns: usize,
+    is_debezium: bool,
+    schemas: Schemas,
+    scratch: Scratch,
+    /// The rows that are not puts.
+    kinds: Vec<(usize, ChangeKind)>,
+    /// The rows' old keys, up to the last row that has one.
+    old_keys: Writer,
+    emitted_us: Vec<i64>,
+}
+
+impl ChangeWriter {
+    pub fn new(table: &Table, debezium: Option<&Debezium>, writer: &mut Writer) -> Result<Self, DecodeError> {
+        Ok(Self {
+            key: if matches!(table.mode, Mode::Upsert(_)) { table.primary_key.clone() } else { Vec::new() },
+            table_columns: table.columns.len(),
+            is_debezium: debezium.is_some(),
+            schemas: Schemas::new(debezium, writer)?,
+            scratch: Scratch::default(),
+            kinds: Vec::new(),
+            old_keys: Writer::new(table, &[]),
+            emitted_us: Vec::new(),
+        })
+    }
+
+    pub fn can_delete(&self) -> bool {
+        !self.key.is_empty()
+    }
+
+    pub fn is_debezium(&self) -> bool {
+        self.is_debezium
+    }
+
+    /// Writes a delete if the record's key holds the primary key, and else no row.
+    pub fn tombstone(&mut self, writer: &mut Writer, format: &Format, record: &Record) -> Result<(), BadRecord> {
+        let Some(key) = record.key.filter(|_| self.can_delete()) else { return Ok(()) };
+        let names_its_fields = match (format.key(record, key), self.key.as_slice()) {
+            // The primary key is itself `__key`, or headers.
+            _ if self.has_key(&writer.rows) => false,
+            (Some(message), _) => {
+                let (types, message) = self.schemas.unwrap(message, &mut writer.routes, &mut self.scratch)?;
+                read_key(writer, message, &self.key, &self.schemas.or_declared(types), &mut self.scratch)?
+            }
+            (None, &[column]) => {
+                set_raw(&mut writer.rows, column, key);
+                false
+            }
+            (None, _) => false,
+        };
+        self.keep_only_key(&mut writer.rows);
+        // A key that names a column and does not fit it is a fault. One that names none may be about something else.
+        if self.has_key(&writer.rows) || (names_its_fields && writer.rows.has_faults()) {
+            self.end_delete(&mut writer.rows, record)?;
+            self.note_emitted(&writer.rows, record, None);
+        }
+        Ok(())
+    }
+
+    /// Writes the rows of a Debezium event.
+    pub fn event(
+        &mut self,
+        writer: &mut Writer,
+        format: &Format,
+        record: &Record,
+        bytes: &[u8],
+    ) -> Result<(), BadRecord> {
+        let first_row = writer.rows.len();
+        let (types, message) =
+            self.schemas.unwrap(format.value(record, bytes)?, &mut writer.routes, &mut self.scratch)?;
+        let types = self.schemas.or_declared(types);
+        let (kind, emitted_us) = with_reader!(message, &mut self.scratch, |reader, node| {
+            let (event, emitted_us) = debezium::read_event(reader, node)?;
+            (write_image(writer, reader, event, &types)?, emitted_us)
+        });
+        match kind {
+            Written::Put => self.note_old_key(writer, record, first_row, &types)?,
+            Written::Nothing => {}
+            Written::Tombstone => self.tombstone(writer, format, record)?,
+            Written::Delete | Written::Truncate if !self.can_delete() => {
+                return Err(BadRecord::new("a delete or truncate needs an upsert table; set `upsertConfig`"));
+            }
+            Written::Delete => {
+                self.keep_only_key(&mut writer.rows);
+                self.end_delete(&mut writer.rows, record)?;
+            }
+            Written::Truncate => {
+                writer.rows.resize(first_row);
+                writer.rows.end_row()?;
+                self.kinds.push((first_row, ChangeKind::Truncate));
+            }
+        }
+        self.note_emitted(&writer.rows, record, emitted_us);
+        Ok(())
+    }
+
+    /// Describes the finished rows, before they are taken.
+    pub fn finish(&mut self, rows: &mut Rows) -> Option<Changes> {
+        if self.kinds.is_empty() && self.emitted_us.is_empty() {
+            return None;
+        }
+        let mut kinds = vec![ChangeKind::Put; rows.len()];
+        self.kinds.drain(..).for_each(|(row, kind)| kinds[row] = kind);
+        let unchanged = rows.cells_where(self.table_columns, |cell| cell == Cell::Unchanged);
+        Some(Changes {
+            kinds,
+            unchanged: unchanged.into_iter().map(|rows| (rows.count_set_bits() > 0).then_some(rows)).collect(),
+            old_keys: (self.old_keys.rows.len() > 0).then(|| self.take_old_keys(rows.len())),
+            emitted_us: self.is_debezium.then(|| super::column::take(&mut self.emitted_us)),
+        })
+    }
+
+    fn has_key(&self, rows: &Rows) -> bool {
+        self.key.iter().all(|&column| rows.is_set(column))
+    }
+
+    fn keep_only_key(&self, rows: &mut Rows) {
+        (0..rows.columns().len()).filter(|column| !self.key.contains(column)).for_each(|column| rows.unset(column));
+    }
+
+    fn end_delete(&mut self, rows: &mut Rows, record: &Record) -> Result<(), BadRecord> {
+        let row = rows.len();
+        rows.end_row()?;
+        let is_move = self.is_debezium && record.header(NEW_KEY_HEADER).is_some();
+        self.kinds.push((row, if is_move { ChangeKind::MovedAway } else { ChangeKind::Delete }));
+        Ok(())
+    }
+
+    fn note_emitted(&mut self, rows: &Rows, record: &Record, emitted_us: Option<i64>) {
+        if self.is_debezium {
+            self.emitted_us.resize(rows.len(), emitted_us.unwrap_or(record.timestamp_ms.saturating_mul(1000)));
+        }
+    }
+
+    fn note_old_key(
+        &mut self,
+        writer: &mut Writer,
+        record: &Record,
+        row: usize,
+        row_types: &Types,
+    ) -> Result<(), BadRecord> {
+        let Some(header) = record.header(OLD_KEY_HEADER).filter(|_| self.can_delete()) else { return Ok(()) };
+        let before = self.old_keys.rows.len();
+        self.old_keys.rows.resize(row);
+        let mut read = || {
+            // The default header converter writes no schema, and the row's has the key's fields too.
+            let (types, message) = self.schemas.unwrap(Message::Json(header), &mut writer.routes, &mut self.scratch)?;
+            read_key(&mut self.old_keys, message, &self.key, types.as_deref().unwrap_or(row_types), &mut self.scratch)?;
+            self.old_keys.rows.end_row()
+        };
+        read().map_err(|BadRecord(reason)| {
+            self.old_keys.rows.resize(before);
+            BadRecord::new(format_args!("header `{OLD_KEY_HEADER}`: {reason}"))
+        })
+    }
+
+    fn take_old_keys(&mut self, len: usize) -> RecordBatch {
+        self.old_keys.routes.trim();
+        self.old_keys.rows.resize(len);
+        self.old_keys.rows.finish().project(&self.key).expect("the key's columns are the table's")
+    }
+}
+
+/// What an event has left in the writer: finished rows for a put, and an open row for a delete.
+enum Written {
+    Put,
+    Delete,
+    Truncate,
+    Tombstone,
+    Nothing,
+}
+
+fn write_image<R: Reader>(
+    writer: &mut Writer,
+    reader: &mut R,
+    event: Event<R::Node>,
+    types: &Types,
+) -> Result<Written, BadRecord> {
+    Ok(match event {
+        Event::Put(row) => {
+            let node = reader.resume(&row);
+            let arrays = writer.fill(reader, node, types)?;
+            writer.end_rows(reader, &arrays, types)?;
+            Written::Put
+        }
+        Event::Delete(row) => {
+            let node = reader.resume(&row);
+            writer.fill(reader, node, types)?;
+            Written::Delete
+        }
+        Event::Truncate => Written::Truncate,
+        Event::Tombstone => Written::Tombstone,
+        Event::Nothing => Written::Nothing,
+    })
+}
+
+/// Reads a message's key into the open row. True if it was an object, and false if a bare value.
+fn read_key(
+    writer: &mut Writer,
+    message: Message,
+    key: &[usize],
+    types: &Types,
+    scratch: &mut Scratch,
+) -> Result<bool, BadRecord> {
+    with_reader!(message, scratch, |reader, node| {
+        let start = reader.bookmark(node);
+        let node = reader.resume(&start);
+        let is_object = matches!(reader.open(node)?, Token::Nested(Nested { is_object: true, .. }));
+        let node = reader.resume(&start);
+        if is_object {
+            writer.fill(reader, node, types)?;
+        } else if let &[column] = key {
+            types.store(writer, reader, node, column)?;
+        }
+        Ok(is_object)
+    })
+}
