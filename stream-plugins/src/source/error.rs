@@ -49,12 +49,20 @@ impl SourceError {
         matches!(self, Self::Unavailable { .. } | Self::Denied { .. } | Self::NotFound { .. })
     }
 
+    pub(super) fn unavailable(stream: &str, reason: impl ToString) -> Self {
+        Self::Unavailable { stream: stream.to_owned(), reason: reason.to_string() }
+    }
+
+    pub(super) fn config(stream: &str, reason: impl ToString) -> Self {
+        Self::Config { stream: stream.to_owned(), reason: reason.to_string() }
+    }
+
+    pub(super) fn bad_position(stream: &str, text: &str, expected: &'static str) -> Self {
+        Self::BadPosition { stream: stream.to_owned(), text: text.to_owned(), expected }
+    }
+
     /// For a position that another kind of source made.
     pub(super) fn foreign_position(stream: &str, position: &Position) -> Self {
-        Self::BadPosition {
-            stream: stream.to_owned(),
-            text: position.to_string(),
-            expected: "one from the same kind of stream",
-        }
+        Self::bad_position(stream, &position.to_string(), "one from the same kind of stream")
     }
 }

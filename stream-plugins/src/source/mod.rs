@@ -3,15 +3,22 @@
 //! A source keeps no positions of its own: the table commits them together with its rows.
 
 mod error;
+mod kafka;
+mod push;
 mod records;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use gamay_spec::{Position, Start, Stream};
+use gamay_spec::{Position, Service, Start, Stream};
 
 pub use error::SourceError;
+pub use push::{AppendError, Appended, PushLog};
 pub use records::{Pushed, Record, Records};
+
+/// A service that takes longer than this to answer a small request is taken to be down.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One topic or stream. Dropping it never blocks.
 #[async_trait]
@@ -54,11 +61,24 @@ pub struct Partition {
     pub parents: Vec<u32>,
 }
 
+impl Partition {
+    fn numbered(count: u32) -> Vec<Self> {
+        (0..count).map(|number| Self { number, parents: Vec::new() }).collect()
+    }
+}
+
 /// A fetch stops once it has reached either limit. It may pass one to keep a record or a write request whole.
 #[derive(Clone, Copy, Debug)]
 pub struct FetchLimit {
     pub records: usize,
     pub bytes: usize,
+}
+
+impl FetchLimit {
+    /// There is always room for one record.
+    fn is_reached(&self, records: &Records) -> bool {
+        !records.is_empty() && (records.len() >= self.records || records.bytes() >= self.bytes)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,5 +101,27 @@ pub struct Lag {
 
 /// Fails within seconds if the stream cannot be reached or does not exist.
 pub async fn connect(stream: &Stream) -> Result<Arc<dyn Source>, SourceError> {
-    Err(SourceError::NotFound { stream: stream.topic.clone() })
+    match &stream.service {
+        Service::Kafka { brokers, properties } => {
+            Ok(Arc::new(kafka::Kafka::connect(stream, brokers, properties).await?))
+        }
+        _ => Err(SourceError::config(&stream.topic, "only Kafka is supported")),
+    }
+}
+
+fn now_ms() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}
+
+fn age_ms(timestamp_ms: i64) -> i64 {
+    now_ms().saturating_sub(timestamp_ms).max(0)
+}
+
+/// The moment that a start by time stands for.
+fn start_time_ms(start: Start) -> Option<i64> {
+    match start {
+        Start::Earliest | Start::Latest => None,
+        Start::Ago(period) => Some(now_ms().saturating_sub(period.as_millis().try_into().unwrap_or(i64::MAX))),
+        Start::AtMillis(time) => Some(time),
+    }
 }

@@ -47,6 +47,12 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// The size of the key, value and headers.
+    pub fn bytes(&self) -> usize {
+        let size = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        size(self.key) + size(self.value) + self.headers().map(|(name, value)| name.len() + size(value)).sum::<usize>()
+    }
+
     /// Names and values, in the producer's order.
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let extras = self.extras;
@@ -79,6 +85,11 @@ impl Records {
     /// The size of all keys, values and headers.
     pub fn bytes(&self) -> usize {
         self.values.len() + self.extras.len()
+    }
+
+    /// The bytes in use, bookkeeping included.
+    pub(super) fn memory(&self) -> usize {
+        self.bytes() + self.ids.len() + size_of_val(&*self.entries) + size_of_val(&*self.headers)
     }
 
     #[inline]
@@ -125,6 +136,20 @@ impl Records {
             origin: Origin::Unknown,
         });
         Pushed { records: self, index }
+    }
+
+    /// Appends a copy of one of `other`'s records.
+    pub fn push_from(&mut self, other: &Self, index: usize) {
+        let record = other.get(index);
+        let mut copy = self.push(record.key, record.value, record.timestamp_ms);
+        match &other.entries[index].origin {
+            Origin::Unknown => &mut copy,
+            Origin::Offset(offset) => copy.offset(*offset),
+            Origin::Id(id) => copy.id(&other.ids[id.clone()]),
+        };
+        for (name, value) in record.headers() {
+            copy.header(name, value);
+        }
     }
 }
 
