@@ -1,1 +1,47 @@
-//! Columns, indexes, segments, the key map and snapshots.
+//! Columns, indexes, segments, the key map and the rules of upsert. Nothing here is async or knows SQL.
+//!
+//! A [`Group`] takes [`Batch`]es of rows from a table's partitions and hands out [`Snapshot`]s. A [`Cut`] is a snapshot
+//! after which new consuming segments start; its [`Rewrite`]s write the old ones to files, which the group installs
+//! in their place. Queries narrow a segment's live rows with a [`Filter`] and read what is left from each [`Column`].
+
+mod cells;
+mod column;
+mod compaction;
+mod encoding;
+mod error;
+mod file;
+mod filter;
+mod group;
+mod index;
+mod layout;
+mod liveness;
+mod rewrite;
+mod row_set;
+mod segment;
+mod snapshot;
+
+use arrow::array::ArrayRef;
+
+pub use column::Column;
+pub use compaction::plan_compaction;
+pub use error::{Result, SegmentError};
+pub use filter::{Access, Filter, ValueTest, match_json};
+pub use group::*;
+pub use index::{JsonCondition, JsonFilter, JsonStep, JsonTest};
+pub use layout::{Layout, MergeFunctions};
+pub use liveness::Liveness;
+pub use rewrite::{Rewrite, Rewritten};
+pub use row_set::RowSet;
+pub use segment::{Segment, SegmentId};
+pub use snapshot::{SegmentView, Snapshot};
+
+/// The unit of packing, of min/max pruning, of copy-on-write liveness and of row addresses.
+pub const PAGE_ROWS: usize = 4096;
+
+/// A vectorised function of some columns, supplied by the layer that knows SQL.
+pub trait Expression: Send + Sync {
+    /// Which columns it reads, in the order in which `evaluate` takes them.
+    fn inputs(&self) -> &[usize];
+
+    fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef>;
+}

@@ -1,0 +1,163 @@
+//! Narrows a set of rows by one column's values, through the best means that the column has.
+//! Each method returns how many values it read one by one, which an index does not do.
+
+use arrow::array::{Array, AsArray};
+
+use super::{Column, Values};
+use crate::Expression;
+use crate::cells::{Cell, Flat};
+use crate::encoding::{Dictionary, Numbers};
+use crate::error::Result;
+use crate::filter::{ValueSet, ValueTest};
+use crate::row_set::RowSet;
+
+/// Past this many terms, a range is cheaper to scan for than to gather from postings.
+const MOST_RANGE_TERMS: u64 = 4;
+
+impl Column {
+    /// Keeps the rows that are NULL, or those that are not.
+    pub fn keep_nulls(&self, null: bool, rows: &mut RowSet) {
+        match &self.nulls {
+            Some(nulls) => _ = nulls.keep_between(null.into(), null.into(), rows),
+            None if null => rows.clear(),
+            None => {}
+        }
+    }
+
+    /// False if no row can pass `test`.
+    pub(crate) fn may_pass(&self, test: &ValueTest) -> bool {
+        let overlaps = |low: i64, high: i64| match &self.values {
+            Values::Words(words) => low <= words.bounds().1 && high >= words.bounds().0,
+            _ => true,
+        };
+        let may_hold = |value: Cell| {
+            let in_bounds = if let Cell::Word(word) = value { overlaps(word, word) } else { true };
+            in_bounds && self.bloom.as_ref().is_none_or(|bloom| bloom.may_contain(value))
+        };
+        match test {
+            ValueTest::Between(low, high) => overlaps(*low, *high),
+            ValueTest::OneOf(values) => values.iter().any(may_hold),
+        }
+    }
+
+    /// Keeps the rows with a value that passes `test`.
+    pub fn keep_passing(&self, test: &ValueTest, rows: &mut RowSet) -> Result<u64> {
+        if let Some(found) = self.look_up(test, rows.capacity()) {
+            rows.intersect(&found);
+            return Ok(0);
+        }
+        let scanned = match (&self.values, test) {
+            (Values::Words(words), &ValueTest::Between(low, high)) => self.keep_range(words, low, high, rows),
+            (Values::Words(words), ValueTest::OneOf(values)) => {
+                let wanted = values.words();
+                self.keep_among(words, wanted, |word| wanted.binary_search(&word).is_ok(), rows)
+            }
+            (Values::Coded(ids, dictionary), ValueTest::OneOf(values)) => {
+                self.keep_ids(ids, &RowSet::of(dictionary.len(), find_all(dictionary, values)), rows)
+            }
+            (_, ValueTest::OneOf(values)) => {
+                let mut scanned = 0;
+                self.for_each_batch(&rows.clone(), |batch, cells| {
+                    let passes = |row| cells.span(row).any(|at| values.contains(cells.values.get(at)));
+                    rows.retain_each(batch, (0..batch.len()).map(passes));
+                    scanned += cells.values.len() as u64;
+                    Ok(())
+                })?;
+                scanned
+            }
+            (_, ValueTest::Between(..)) => unreachable!("ranges are only built for columns of words"),
+        };
+        self.keep_nulls(false, rows);
+        Ok(scanned)
+    }
+
+    fn look_up(&self, test: &ValueTest, rows: usize) -> Option<RowSet> {
+        let inverted = self.inverted.as_ref()?;
+        let dictionary =
+            if let Values::Coded(_, dictionary) = &self.values { dictionary } else { inverted.terms.as_ref()? };
+        let terms: Vec<_> = match *test {
+            ValueTest::OneOf(ref values) => find_all(dictionary, values).collect(),
+            ValueTest::Between(low, high) if high.abs_diff(low) < MOST_RANGE_TERMS => {
+                (low..=high).filter_map(|word| Cell::Word(word).with_bytes(|term| dictionary.find(term))).collect()
+            }
+            ValueTest::Between(..) => return None,
+        };
+        Some(inverted.postings.rows(&terms, rows))
+    }
+
+    fn keep_ids(&self, ids: &Numbers, wanted: &RowSet, rows: &mut RowSet) -> u64 {
+        let listed: Vec<_> = wanted.iter().map(i64::from).collect();
+        self.keep_among(ids, &listed, |id| wanted.contains(id as u32), rows)
+    }
+
+    /// `wanted` ascends, and `is_wanted` tells the same.
+    fn keep_among(&self, numbers: &Numbers, wanted: &[i64], is_wanted: impl Fn(i64) -> bool, rows: &mut RowSet) -> u64 {
+        let (Some(&low), Some(&high)) = (wanted.first(), wanted.last()) else {
+            rows.clear();
+            return 0;
+        };
+        if high.abs_diff(low) == wanted.len() as u64 - 1 {
+            return self.keep_range(numbers, low, high, rows);
+        }
+        self.keep_by_values(numbers, rows, |positions| {
+            let scanned = positions.count() as u64;
+            numbers.keep_between(low, high, positions);
+            for batch in positions.clone().batches() {
+                positions.retain_each(&batch, numbers.gather(&batch).into_iter().map(&is_wanted));
+            }
+            scanned
+        })
+    }
+
+    fn keep_range(&self, numbers: &Numbers, low: i64, high: i64, rows: &mut RowSet) -> u64 {
+        self.keep_by_values(numbers, rows, |positions| numbers.keep_between(low, high, positions))
+    }
+
+    /// Keeps the rows that own a value which `narrow` keeps.
+    fn keep_by_values(&self, numbers: &Numbers, rows: &mut RowSet, narrow: impl FnOnce(&mut RowSet) -> u64) -> u64 {
+        let Some(offsets) = &self.offsets else { return narrow(rows) };
+        let candidates = rows.clone();
+        // Finding the candidates' values costs more than testing them all, unless they are few.
+        let mut positions = match candidates.count() < rows.capacity() / 16 {
+            true => RowSet::of(numbers.len(), candidates.iter().flat_map(|row| self.span(row)).map(|at| at as u32)),
+            false => RowSet::full(numbers.len()),
+        };
+        let scanned = narrow(&mut positions);
+        *rows = offsets.owners(&positions);
+        rows.intersect(&candidates);
+        scanned
+    }
+
+    /// Evaluates `predicate` once for each distinct value, where that is less work than once for each row.
+    pub(crate) fn keep_by_dictionary(&self, predicate: &dyn Expression, rows: &mut RowSet) -> Option<u64> {
+        let (None, Values::Coded(ids, dictionary)) = (&self.offsets, &self.values) else { return None };
+        if dictionary.len() > rows.count() || self.widest_row * crate::PAGE_ROWS > i32::MAX as usize {
+            return None;
+        }
+        // A failure may be due to a value that no candidate holds, so it only means that rows must be tested.
+        let holds_for = |values: std::sync::Arc<dyn Array>| {
+            let count = values.len();
+            let result = predicate.evaluate(vec![values], count).ok()?;
+            Some(result.as_boolean_opt()?.iter().map(|holds| holds == Some(true)).collect::<Vec<_>>())
+        };
+        let mut wanted = RowSet::full(dictionary.len());
+        for batch in wanted.clone().batches() {
+            let values = Flat::Bytes(dictionary.values.gather(&batch)).into_arrow(self.data_type, None).ok()?;
+            wanted.retain_each(&batch, holds_for(values)?);
+        }
+        let mut nulls = rows.clone();
+        self.keep_nulls(true, &mut nulls);
+        let keeps_nulls = !nulls.is_empty() && holds_for(arrow::array::new_null_array(&self.data_type.arrow(), 1))?[0];
+        let scanned = self.keep_ids(ids, &wanted, rows);
+        if keeps_nulls {
+            rows.unite(&nulls)
+        } else {
+            rows.subtract(&nulls)
+        }
+        Some(scanned)
+    }
+}
+
+fn find_all<'a>(dictionary: &'a Dictionary, values: &'a ValueSet) -> impl Iterator<Item = u32> + 'a {
+    values.iter().filter_map(|value| value.with_bytes(|term| dictionary.find(term)))
+}

@@ -1,0 +1,84 @@
+//! Byte strings compressed in chunks of bounded size, so that reading one costs little and a huge one affects no other.
+
+use std::io;
+
+use arrow::array::BinaryArray;
+use arrow::buffer::{OffsetBuffer, ScalarBuffer};
+use gamay_spec::Codec;
+
+use super::{Numbers, SectionReader, SectionWriter, StringsBuilder};
+use crate::error::Malformed;
+
+const CHUNK_BYTES: usize = 32 << 10;
+const ZSTD_LEVEL: i32 = 3;
+
+#[derive(Clone)]
+pub(crate) struct Chunks {
+    zstd: bool,
+    /// Into the uncompressed bytes, which are cut every `CHUNK_BYTES` wherever the values end.
+    offsets: Numbers,
+    chunk_ends: ScalarBuffer<u64>,
+    compressed: ScalarBuffer<u8>,
+}
+
+impl Chunks {
+    pub fn write(strings: StringsBuilder, codec: Codec, out: &mut SectionWriter) -> io::Result<()> {
+        let mut zstd = (codec == Codec::Zstd).then(|| zstd::bulk::Compressor::new(ZSTD_LEVEL)).transpose()?;
+        let (mut compressed, mut chunk_ends) = (Vec::with_capacity(strings.bytes.len() / 2), Vec::new());
+        let mut scratch = vec![0; lz4_flex::block::get_maximum_output_size(CHUNK_BYTES)];
+        for chunk in strings.bytes.chunks(CHUNK_BYTES) {
+            let len = match &mut zstd {
+                Some(zstd) => zstd.compress_to_buffer(chunk, &mut scratch[..])?,
+                None => lz4_flex::block::compress_into(chunk, &mut scratch).map_err(invalid)?,
+            };
+            compressed.extend_from_slice(&scratch[..len]);
+            chunk_ends.push(compressed.len() as u64);
+        }
+        out.number(zstd.is_some().into())?;
+        strings.offsets.write(out)?;
+        out.slice(&chunk_ends)?;
+        out.slice(&compressed)
+    }
+
+    pub fn read(from: &mut SectionReader) -> Result<Self, Malformed> {
+        let (zstd, offsets) = (from.number()? != 0, Numbers::read(from)?);
+        Ok(Self { zstd, offsets, chunk_ends: from.slice()?, compressed: from.slice()? })
+    }
+
+    pub fn value_len(&self, at: usize) -> usize {
+        self.offsets.span(at).len()
+    }
+
+    /// The strings at `positions`, which do not descend.
+    pub fn gather(&self, positions: &[u32]) -> io::Result<BinaryArray> {
+        let spans = self.offsets.spans(positions);
+        let offsets = OffsetBuffer::<i32>::from_lengths(spans.clone().map(|span| span.len()));
+        let mut bytes = Vec::with_capacity(offsets[offsets.len() - 1] as usize);
+        let (mut open, mut chunk) = (None, vec![0; CHUNK_BYTES]);
+        for mut span in spans {
+            while !span.is_empty() {
+                let (number, within) = (span.start / CHUNK_BYTES, span.start % CHUNK_BYTES);
+                if open.replace(number) != Some(number) {
+                    self.decompress(number, &mut chunk)?;
+                }
+                let len = span.len().min(CHUNK_BYTES - within);
+                bytes.extend_from_slice(&chunk[within..within + len]);
+                span.start += len;
+            }
+        }
+        Ok(BinaryArray::new(offsets, bytes.into(), None))
+    }
+
+    fn decompress(&self, number: usize, chunk: &mut [u8]) -> io::Result<usize> {
+        let start = number.checked_sub(1).map_or(0, |before| self.chunk_ends[before]);
+        let compressed = &self.compressed[start as usize..self.chunk_ends[number] as usize];
+        match self.zstd {
+            true => zstd::bulk::decompress_to_buffer(compressed, chunk),
+            false => lz4_flex::block::decompress_into(compressed, chunk).map_err(invalid),
+        }
+    }
+}
+
+fn invalid(error: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error.to_string())
+}

@@ -1,0 +1,226 @@
+//! A query's condition, resolved against one segment to the rows for which it is true.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use itertools::{Either, Itertools};
+
+use crate::Expression;
+use crate::cells::{Cell, Cells, Flat, is_word};
+use crate::error::Result;
+use crate::index::{JsonFilter, JsonIndexBuilder};
+use crate::row_set::RowSet;
+use crate::segment::Segment;
+
+/// Distinct values of one type, ascending.
+#[derive(Clone)]
+pub enum ValueSet {
+    Words(Vec<i64>),
+    Bytes(Vec<Vec<u8>>),
+}
+
+impl ValueSet {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Cell<'_>> {
+        match self {
+            Self::Words(words) => Either::Left(words.iter().map(|&word| Cell::Word(word))),
+            Self::Bytes(values) => Either::Right(values.iter().map(|bytes| Cell::Bytes(bytes))),
+        }
+    }
+
+    pub(crate) fn words(&self) -> &[i64] {
+        if let Self::Words(words) = self { words } else { &[] }
+    }
+
+    pub(crate) fn contains(&self, value: Cell) -> bool {
+        match (self, value) {
+            (Self::Bytes(values), Cell::Bytes(bytes)) => values.binary_search_by(|other| other[..].cmp(bytes)).is_ok(),
+            (_, Cell::Word(word)) => self.words().binary_search(&word).is_ok(),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum ValueTest {
+    OneOf(ValueSet),
+    /// Inclusive, on [`Column::words`](crate::Column::words).
+    Between(i64, i64),
+}
+
+impl ValueTest {
+    /// `values` has the type of one of the column's values. NULLs among them match nothing.
+    pub fn one_of(values: &dyn Array) -> Result<Self> {
+        let cells = Cells::from_arrow(values)?;
+        let present = (0..cells.rows()).filter(|&at| !cells.is_null(at));
+        Ok(Self::OneOf(match &cells.values {
+            Flat::Words(words) => ValueSet::Words(present.map(|at| words[at]).sorted().dedup().collect()),
+            Flat::Bytes(bytes) => {
+                ValueSet::Bytes(present.map(|at| bytes.value(at).to_vec()).sorted().dedup().collect())
+            }
+        }))
+    }
+
+    /// Each end is one value of the column's type. `None` unless that is a number, a timestamp or a boolean.
+    pub fn between(low: Bound<&dyn Array>, high: Bound<&dyn Array>) -> Option<Self> {
+        let end = |bound: Bound<&dyn Array>, open: i64, inward: i128| {
+            let (value, step) = match bound {
+                Bound::Unbounded => return Some(i128::from(open)),
+                Bound::Included(value) => (value, 0),
+                Bound::Excluded(value) => (value, inward),
+            };
+            let Cell::Word(word) = Cells::from_arrow(value).ok()?.get(0)? else { return None };
+            Some(i128::from(word) + step)
+        };
+        let (low, high) = (end(low, i64::MIN, 1)?, end(high, i64::MAX, -1)?);
+        Some(if low > high { Self::OneOf(ValueSet::Words(Vec::new())) } else { Self::Between(low as i64, high as i64) })
+    }
+}
+
+/// There is no NOT: callers push it down to the leaves, which settles SQL's third truth value.
+#[derive(Clone)]
+pub enum Filter {
+    All(Vec<Filter>),
+    Any(Vec<Filter>),
+    /// Some value of the row passes `test`; if `negated`, the row has values and none passes.
+    Values {
+        column: usize,
+        test: ValueTest,
+        negated: bool,
+    },
+    Null {
+        column: usize,
+        negated: bool,
+    },
+    /// NULL counts as an empty document.
+    Json {
+        column: usize,
+        filter: JsonFilter,
+    },
+    Expression(Arc<dyn Expression>),
+}
+
+/// How a condition is answered, cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    NullBitmap,
+    InvertedIndex,
+    JsonIndex,
+    RangeIndex,
+    PackedScan,
+    BloomFilterThenScan,
+    Scan,
+}
+
+impl Filter {
+    /// The slowest means that any part of the filter needs, in a segment with the indexes that `columns` ask for.
+    pub fn access(&self, columns: &[gamay_spec::Column]) -> Access {
+        match self {
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter().map(|part| part.access(columns)).max().unwrap_or(Access::NullBitmap)
+            }
+            Self::Values { column, test, .. } => {
+                let gamay_spec::Column { indexing, data_type, .. } = &columns[*column];
+                match test {
+                    ValueTest::OneOf(_) if indexing.inverted => Access::InvertedIndex,
+                    ValueTest::OneOf(set) if indexing.range && set.words().len() == 1 => Access::RangeIndex,
+                    ValueTest::OneOf(_) if indexing.bloom => Access::BloomFilterThenScan,
+                    ValueTest::Between(..) if indexing.range => Access::RangeIndex,
+                    _ if is_word(*data_type) || indexing.raw.is_none() => Access::PackedScan,
+                    _ => Access::Scan,
+                }
+            }
+            Self::Null { .. } => Access::NullBitmap,
+            Self::Json { column, .. } if columns[*column].indexing.json => Access::JsonIndex,
+            Self::Json { .. } | Self::Expression(_) => Access::Scan,
+        }
+    }
+
+    /// False if bounds or bloom filters show that no row of the segment matches.
+    pub fn may_match(&self, segment: &Segment) -> Result<bool> {
+        let each = |parts: &[Self]| parts.iter().map(|part| part.may_match(segment)).collect::<Result<Vec<_>>>();
+        Ok(match self {
+            Self::All(parts) => !each(parts)?.contains(&false),
+            Self::Any(parts) => each(parts)?.contains(&true),
+            Self::Values { column, test, negated: false } => segment.column(*column)?.may_pass(test),
+            Self::Null { column, negated: false } => segment.column(*column)?.has_nulls(),
+            _ => true,
+        })
+    }
+
+    /// Removes the rows that do not match, trying parts in their order. Returns how many values it read one by one.
+    pub fn narrow(&self, segment: &Segment, rows: &mut RowSet) -> Result<u64> {
+        if rows.is_empty() {
+            return Ok(0);
+        }
+        match self {
+            Self::All(parts) => parts.iter().map(|part| part.narrow(segment, rows)).sum(),
+            Self::Any(parts) => {
+                let (mut unmatched, mut scanned) = (rows.clone(), 0);
+                for part in parts {
+                    let mut matched = unmatched.clone();
+                    scanned += part.narrow(segment, &mut matched)?;
+                    unmatched.subtract(&matched);
+                }
+                rows.subtract(&unmatched);
+                Ok(scanned)
+            }
+            Self::Values { column, test, negated: false } => segment.column(*column)?.keep_passing(test, rows),
+            Self::Values { column, test, negated: true } => {
+                let (column, mut passing) = (segment.column(*column)?, rows.clone());
+                let scanned = column.keep_passing(test, &mut passing)?;
+                rows.subtract(&passing);
+                column.keep_nulls(false, rows);
+                Ok(scanned)
+            }
+            Self::Null { column, negated } => {
+                segment.column(*column)?.keep_nulls(!negated, rows);
+                Ok(0)
+            }
+            Self::Json { column, filter } => {
+                let column = segment.column(*column)?;
+                if let Some(index) = &column.json {
+                    rows.intersect(&filter.matching(index, rows.capacity()));
+                    return Ok(0);
+                }
+                let candidates = rows.clone();
+                column.for_each_batch(&candidates, |batch, documents| {
+                    let matching = match_documents(filter, &documents);
+                    rows.retain_each(batch, (0..batch.len() as u32).map(|at| matching.contains(at)));
+                    Ok(())
+                })?;
+                Ok(candidates.count() as u64)
+            }
+            Self::Expression(predicate) => narrow_by_expression(&**predicate, segment, rows),
+        }
+    }
+}
+
+fn narrow_by_expression(predicate: &dyn Expression, segment: &Segment, rows: &mut RowSet) -> Result<u64> {
+    if let &[column] = predicate.inputs()
+        && let Some(scanned) = segment.column(column)?.keep_by_dictionary(predicate, rows)
+    {
+        return Ok(scanned);
+    }
+    let candidates = rows.clone();
+    for batch in segment.bounded_batches(predicate.inputs(), &candidates) {
+        let batch = batch?;
+        let holds = predicate.evaluate(segment.read(predicate.inputs(), &batch)?, batch.len())?;
+        rows.retain_each(&batch, holds.as_boolean().iter().map(|holds| holds == Some(true)));
+    }
+    Ok((candidates.count() * predicate.inputs().len()) as u64)
+}
+
+/// Documents with no index get a passing one, so that a filter has one meaning.
+fn match_documents(filter: &JsonFilter, documents: &Cells) -> RowSet {
+    let mut index = JsonIndexBuilder::default();
+    index.extend(0, documents);
+    filter.matching(&index.freeze(), documents.rows())
+}
+
+/// Which of an array's JSON texts match.
+pub fn match_json(filter: &JsonFilter, documents: &dyn Array) -> Result<BooleanArray> {
+    let matching = match_documents(filter, &Cells::from_arrow(documents)?);
+    Ok(BooleanBuffer::collect_bool(documents.len(), |row| matching.contains(row as u32)).into())
+}

@@ -1,0 +1,198 @@
+//! Adds documents to a JSON index: first all their leaves are listed, then interned and posted in tight loops.
+
+use std::io;
+
+use jiter::{Jiter, Peek};
+
+use super::{JsonIndex, ROOT, path_entry, push_path};
+use crate::cells::{Cell, Cells};
+use crate::encoding::{DictionaryBuilder, NumbersBuilder, SectionWriter};
+use crate::index::PostingsBuilder;
+
+const MAX_DEPTH: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct JsonIndexBuilder {
+    paths: Paths,
+    terms: DictionaryBuilder,
+    postings: PostingsBuilder,
+    parents: NumbersBuilder,
+    positions: NumbersBuilder,
+}
+
+impl JsonIndexBuilder {
+    /// Text that is not JSON adds nothing.
+    pub fn extend(&mut self, first_row: u32, documents: &Cells) {
+        let mut walk = Walk {
+            paths: &mut self.paths,
+            first_element: self.parents.len(),
+            text: Vec::with_capacity(documents.rows() * 64),
+            leaves: Vec::with_capacity(documents.rows() * 8),
+            parents: Vec::new(),
+            positions: Vec::new(),
+        };
+        for row in 0..documents.rows() {
+            if let Some(Cell::Bytes(document)) = documents.get(row) {
+                walk.document(document, first_row + row as u32);
+            }
+        }
+        let mut start = 0;
+        let terms = walk.leaves.iter().map(|leaf| &walk.text[std::mem::replace(&mut start, leaf.end)..leaf.end]);
+        let ids = self.terms.intern(terms);
+        self.postings.extend(ids.into_iter().zip(walk.leaves.iter().map(|leaf| leaf.owner)));
+        self.parents.extend(&walk.parents);
+        self.positions.extend(&walk.positions);
+    }
+
+    pub fn freeze(&self) -> JsonIndex {
+        JsonIndex {
+            paths: self.paths.dictionary.freeze(),
+            terms: self.terms.freeze(),
+            postings: self.postings.freeze(),
+            parents: self.parents.freeze(),
+            positions: self.positions.freeze(),
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let paths = 2 * self.paths.dictionary.heap_bytes() + self.paths.nodes.capacity() * size_of::<Node>();
+        let elements = self.parents.heap_bytes() + self.positions.heap_bytes();
+        paths + elements + self.terms.heap_bytes() + self.postings.heap_bytes()
+    }
+
+    pub fn write(self, out: &mut SectionWriter) -> io::Result<()> {
+        self.paths.dictionary.write(out)?;
+        self.terms.write(out)?;
+        self.postings.write(out)?;
+        self.parents.write(out)?;
+        self.positions.write(out)
+    }
+}
+
+/// The trie of paths. Documents tend to repeat their shape, so each node remembers what came after it last time.
+struct Paths {
+    dictionary: DictionaryBuilder,
+    nodes: Vec<Node>,
+}
+
+#[derive(Default)]
+struct Node {
+    key: Box<[u8]>,
+    first_key: u32,
+    next_key: u32,
+    elements: u32,
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self { dictionary: DictionaryBuilder::default(), nodes: vec![Node::default()] }
+    }
+}
+
+impl Paths {
+    #[inline]
+    fn key(&mut self, parent: u32, previous: Option<u32>, key: &[u8]) -> u32 {
+        let guess = *self.guess(parent, previous);
+        if guess != ROOT && *self.nodes[guess as usize].key == *key {
+            return guess;
+        }
+        let path = self.intern(parent, Some(key));
+        *self.guess(parent, previous) = path;
+        path
+    }
+
+    #[inline]
+    fn guess(&mut self, parent: u32, previous: Option<u32>) -> &mut u32 {
+        match previous {
+            Some(previous) => &mut self.nodes[previous as usize].next_key,
+            None => &mut self.nodes[parent as usize].first_key,
+        }
+    }
+
+    fn elements(&mut self, parent: u32) -> u32 {
+        if self.nodes[parent as usize].elements == ROOT {
+            self.nodes[parent as usize].elements = self.intern(parent, None);
+        }
+        self.nodes[parent as usize].elements
+    }
+
+    #[inline(never)]
+    fn intern(&mut self, parent: u32, key: Option<&[u8]>) -> u32 {
+        let path = self.dictionary.intern([path_entry(parent, key)].into_iter())[0] as usize + 1;
+        if path == self.nodes.len() {
+            self.nodes.push(Node { key: key.unwrap_or_default().into(), ..Node::default() });
+        }
+        path as u32
+    }
+}
+
+struct Leaf {
+    /// Of its term in `Walk::text`.
+    end: usize,
+    owner: u32,
+}
+
+struct Walk<'a> {
+    paths: &'a mut Paths,
+    first_element: usize,
+    text: Vec<u8>,
+    leaves: Vec<Leaf>,
+    parents: Vec<i64>,
+    positions: Vec<i64>,
+}
+
+impl Walk<'_> {
+    fn document(&mut self, document: &[u8], row: u32) {
+        let (text, leaves, elements) = (self.text.len(), self.leaves.len(), self.parents.len());
+        let mut json = Jiter::new(document);
+        let walked = json.peek().ok().and_then(|peek| self.value(&mut json, peek, ROOT, row, 0));
+        if walked.is_none() || json.finish().is_err() {
+            self.text.truncate(text);
+            self.leaves.truncate(leaves);
+            self.parents.truncate(elements);
+            self.positions.truncate(elements);
+        }
+    }
+
+    #[inline(always)]
+    fn value(&mut self, json: &mut Jiter, peek: Peek, path: u32, owner: u32, depth: usize) -> Option<()> {
+        let text: &[u8] = match peek {
+            Peek::Object => return self.object(json, path, owner, depth + 1),
+            Peek::Array => return self.array(json, path, owner, depth + 1),
+            Peek::Null => return json.known_null().ok(),
+            Peek::String => json.known_str().ok()?.as_bytes(),
+            Peek::True => json.known_bool(peek).ok().map(|_| b"true")?,
+            Peek::False => json.known_bool(peek).ok().map(|_| b"false")?,
+            _ => json.known_number_bytes(peek).ok()?,
+        };
+        push_path(path, &mut self.text);
+        self.text.extend_from_slice(text);
+        self.leaves.push(Leaf { end: self.text.len(), owner });
+        Some(())
+    }
+
+    fn object(&mut self, json: &mut Jiter, path: u32, owner: u32, depth: usize) -> Option<()> {
+        (depth <= MAX_DEPTH).then_some(())?;
+        let (mut next, mut previous) = (json.known_object().ok()?, None);
+        while let Some(key) = next {
+            let child = self.paths.key(path, previous, key.as_bytes());
+            let peek = json.peek().ok()?;
+            self.value(json, peek, child, owner, depth)?;
+            (next, previous) = (json.next_key().ok()?, Some(child));
+        }
+        Some(())
+    }
+
+    fn array(&mut self, json: &mut Jiter, path: u32, owner: u32, depth: usize) -> Option<()> {
+        (depth <= MAX_DEPTH).then_some(())?;
+        let (child, mut next, mut position) = (self.paths.elements(path), json.known_array().ok()?, 0);
+        while let Some(peek) = next {
+            let element = (self.first_element + self.parents.len()) as u32;
+            self.parents.push(owner.into());
+            self.positions.push(position);
+            self.value(json, peek, child, element, depth)?;
+            (next, position) = (json.array_step().ok()?, position + 1);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,121 @@
+//! How a table's rows are stored: its own columns, then hidden ones for the rules of upsert.
+
+use std::sync::Arc;
+
+use gamay_spec::{Codec, Column, DataType, Mode, Table, Upsert};
+
+use crate::Expression;
+use crate::cells::is_word;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Storage {
+    Words,
+    Dictionary,
+    Plain,
+    /// Plain until it is sealed.
+    Compressed(Codec),
+}
+
+#[derive(Clone)]
+pub(crate) struct StoredColumn {
+    pub spec: Column,
+    pub storage: Storage,
+    pub bloom: bool,
+}
+
+/// The SQL in a table's merge rules, compiled. Each gives the type of the column that it is paired with.
+#[derive(Default)]
+pub struct MergeFunctions {
+    /// Their inputs number the old row's columns first, then the new row's.
+    pub custom: Vec<(usize, Arc<dyn Expression>)>,
+    pub post_merge: Vec<(usize, Arc<dyn Expression>)>,
+}
+
+pub struct Layout {
+    pub table: Arc<Table>,
+    /// For upsert, the table's columns are followed by the two parts of a row's [`Order`](crate::Order), and for
+    /// partial upsert by the versions of the columns that are older than their row.
+    pub(crate) columns: Vec<StoredColumn>,
+    /// Empty for an append-only table.
+    pub(crate) key: Vec<usize>,
+    /// What decides between two rows of one key, most significant first.
+    pub(crate) rank: Vec<usize>,
+    pub(crate) functions: MergeFunctions,
+    /// Each table column's place in `column_history`.
+    pub(crate) column_ids: Vec<u16>,
+    column_history: Vec<String>,
+}
+
+impl Layout {
+    /// `column_history` is what the table's previous layout gave, so that column ids stay as they were.
+    pub fn new(table: Arc<Table>, mut column_history: Vec<String>, functions: MergeFunctions) -> Self {
+        let count = table.columns.len();
+        let hidden_long = |name| Column::new(name, DataType::Long);
+        let (mut hidden, mut rank) = (Vec::new(), Vec::new());
+        match &table.mode {
+            Mode::Append => {}
+            Mode::Dedup { ttl } => rank.extend(ttl.map(|(column, _)| column)),
+            Mode::Upsert(upsert) => {
+                hidden.extend([hidden_long("$order_time"), hidden_long("$order_source")]);
+                hidden.extend(upsert.partial.is_some().then(|| Column::new("$versions", DataType::Bytes)));
+                rank.extend(upsert.comparison_columns.iter().chain(&[count, count + 1]));
+            }
+        }
+        let key = if table.mode == Mode::Append { Vec::new() } else { table.primary_key.clone() };
+        let merges = matches!(&table.mode, Mode::Upsert(Upsert { partial: Some(_), .. }));
+        let columns = table.columns.iter().chain(&hidden).enumerate().map(|(at, spec)| {
+            let is_sole_key = key == [at];
+            let random_access = merges || key.contains(&at) || rank.contains(&at);
+            let storage = choose_storage(spec, is_sole_key || at >= count, random_access);
+            // A dictionary, or the key map, already tells exactly whether a value is there.
+            let bloom =
+                spec.indexing.bloom && storage != Storage::Dictionary && !spec.indexing.inverted && !is_sole_key;
+            StoredColumn { spec: spec.clone(), storage, bloom }
+        });
+        let columns = columns.collect();
+        let id_of = |column: &Column| {
+            let known = column_history.iter().position(|name| *name == column.name);
+            known.unwrap_or_else(|| {
+                column_history.push(column.name.clone());
+                column_history.len() - 1
+            }) as u16
+        };
+        let column_ids = table.columns.iter().map(id_of).collect();
+        Self { table, columns, key, rank, functions, column_ids, column_history }
+    }
+
+    /// The name of every column that the table has had, oldest first.
+    pub fn column_history(&self) -> &[String] {
+        &self.column_history
+    }
+
+    /// The columns by which [`Group::snapshot_of_keys`](crate::Group::snapshot_of_keys) finds rows, if it can.
+    pub fn lookup_key(&self) -> Option<&[usize]> {
+        let one_row_a_key = !matches!(self.table.mode, Mode::Append | Mode::Dedup { ttl: Some(_) });
+        one_row_a_key.then_some(&self.key)
+    }
+
+    pub(crate) fn upsert(&self) -> Option<&Upsert> {
+        if let Mode::Upsert(upsert) = &self.table.mode { Some(upsert) } else { None }
+    }
+
+    pub(crate) fn order_time_column(&self) -> usize {
+        self.table.columns.len()
+    }
+
+    pub(crate) fn versions_column(&self) -> usize {
+        self.table.columns.len() + 2
+    }
+}
+
+fn choose_storage(spec: &Column, distinct: bool, random_access: bool) -> Storage {
+    let documents = matches!(spec.data_type, DataType::Json | DataType::Map);
+    match spec.indexing.raw.or(documents.then_some(Codec::Lz4)) {
+        _ if is_word(spec.data_type) => Storage::Words,
+        _ if spec.indexing.inverted => Storage::Dictionary,
+        _ if distinct || matches!(spec.data_type, DataType::BigDecimal { .. }) => Storage::Plain,
+        None => Storage::Dictionary,
+        Some(codec) if random_access || codec == Codec::None => Storage::Plain,
+        Some(codec) => Storage::Compressed(codec),
+    }
+}

@@ -1,0 +1,78 @@
+//! A set of rows in copy-on-write pages: a clone is a snapshot, and a change after it copies one page.
+
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use crate::PAGE_ROWS;
+use crate::row_set::{PAGE_WORDS, RowSet};
+
+#[derive(Clone, Default)]
+pub struct Liveness {
+    pages: Arc<Vec<Arc<[u64; PAGE_WORDS]>>>,
+    count: usize,
+}
+
+impl Liveness {
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    #[inline]
+    pub fn contains(&self, row: u32) -> bool {
+        let (page, word, bit) = locate(row);
+        self.pages.get(page).is_some_and(|page| page[word] & bit != 0)
+    }
+
+    /// Returns whether the row was there.
+    #[inline]
+    pub(crate) fn remove(&mut self, row: u32) -> bool {
+        let present = self.contains(row);
+        if present {
+            let (page, word, bit) = locate(row);
+            Arc::make_mut(&mut Arc::make_mut(&mut self.pages)[page])[word] &= !bit;
+            self.count -= 1;
+        }
+        present
+    }
+
+    /// Adds rows that ascend and are not there yet.
+    pub(crate) fn extend(&mut self, rows: impl IntoIterator<Item = u32>) {
+        let mut rows = rows.into_iter().map(locate).peekable();
+        while let Some(&(number, ..)) = rows.peek() {
+            let pages = Arc::make_mut(&mut self.pages);
+            pages.resize_with(pages.len().max(number + 1), || Arc::new([0; PAGE_WORDS]));
+            let page = Arc::make_mut(&mut pages[number]);
+            while let Some((_, word, bit)) = rows.next_if(|&(page, ..)| page == number) {
+                page[word] |= bit;
+                self.count += 1;
+            }
+        }
+    }
+
+    pub fn to_row_set(&self, rows: usize) -> RowSet {
+        let mut words = Vec::with_capacity(rows.div_ceil(PAGE_ROWS) * PAGE_WORDS);
+        self.pages.iter().for_each(|page| words.extend_from_slice(&**page));
+        RowSet::from_words(words, rows)
+    }
+
+    pub(crate) fn to_roaring(&self) -> RoaringBitmap {
+        let bytes: Vec<u8> = self.pages.iter().flat_map(|page| bytemuck::bytes_of(&**page)).copied().collect();
+        let mut bitmap = RoaringBitmap::from_lsb0_bytes(0, &bytes);
+        bitmap.optimize();
+        bitmap
+    }
+}
+
+impl FromIterator<u32> for Liveness {
+    fn from_iter<I: IntoIterator<Item = u32>>(rows: I) -> Self {
+        let mut liveness = Self::default();
+        liveness.extend(rows);
+        liveness
+    }
+}
+
+#[inline]
+fn locate(row: u32) -> (usize, usize, u64) {
+    (row as usize / PAGE_ROWS, row as usize % PAGE_ROWS / 64, 1 << (row % 64))
+}

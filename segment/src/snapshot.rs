@@ -1,0 +1,79 @@
+//! A table at one instant: its segments, and which of their rows count.
+
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use crate::error::{Result, SegmentError};
+use crate::liveness::Liveness;
+use crate::row_set::RowSet;
+use crate::segment::Segment;
+
+/// A row is a *winner* if no later row has replaced it. A winner is either live or a tombstone.
+#[derive(Clone)]
+pub struct SegmentView {
+    pub segment: Arc<Segment>,
+    pub live: Liveness,
+    pub tombstones: Liveness,
+}
+
+impl SegmentView {
+    pub(crate) fn new(segment: Arc<Segment>) -> Self {
+        Self { segment, live: Liveness::default(), tombstones: Liveness::default() }
+    }
+
+    /// `winners` is what [`SegmentView::encode_winners`] gave.
+    pub fn restore(segment: Arc<Segment>, winners: Option<&[u8]>) -> Result<Self> {
+        let Some(mut bytes) = winners else {
+            return Ok(Self { live: (0..segment.rows() as u32).collect(), ..Self::new(segment) });
+        };
+        let checksum = bytes.split_off(..4).and_then(|checksum| checksum.try_into().ok()).map(u32::from_le_bytes);
+        let intact = checksum == Some(crc32fast::hash(bytes));
+        let mut next = || {
+            let rows = RoaringBitmap::deserialize_from(&mut bytes).ok()?;
+            rows.max().is_none_or(|last| (last as usize) < segment.rows()).then(|| rows.iter().collect())
+        };
+        match intact.then(|| (next(), next())) {
+            Some((Some(live), Some(tombstones))) => Ok(Self { segment, live, tombstones }),
+            _ => Err(SegmentError::Damaged {
+                segment: segment.name().to_owned(),
+                cause: "the record of its live rows does not match its checksum".to_owned(),
+            }),
+        }
+    }
+
+    /// A CRC-32, then the live rows and the tombstones as roaring bitmaps. `None` if every row is live.
+    pub fn encode_winners(&self) -> Result<Option<Vec<u8>>> {
+        if self.live.count() == self.segment.rows() {
+            return Ok(None);
+        }
+        let mut bitmaps = Vec::new();
+        self.live.to_roaring().serialize_into(&mut bitmaps)?;
+        self.tombstones.to_roaring().serialize_into(&mut bitmaps)?;
+        Ok(Some([&crc32fast::hash(&bitmaps).to_le_bytes()[..], &bitmaps].concat()))
+    }
+
+    /// Rows only ever stop being winners, so for one sealed segment an equal count means equal sets.
+    pub fn winner_count(&self) -> usize {
+        self.live.count() + self.tombstones.count()
+    }
+
+    pub fn live_rows(&self) -> RowSet {
+        self.live.to_row_set(self.segment.rows())
+    }
+
+    pub(crate) fn winners(&self) -> RowSet {
+        let mut winners = self.live_rows();
+        winners.unite(&self.tombstones.to_row_set(self.segment.rows()));
+        winners
+    }
+}
+
+/// Every key has at most one winner in it.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// Oldest first.
+    pub segments: Vec<SegmentView>,
+    /// Where keys were looked up: their live rows, each with its segment's place in `segments`, ascending.
+    pub key_rows: Option<Vec<(usize, u32)>>,
+}
