@@ -1,0 +1,22 @@
+//! Pinot's SQL, turned into what DataFusion's planner takes.
+//!
+//! A statement is parsed ([`parse`]), checked against the limits while its tables are found ([`survey`]), given one
+//! spelling for each name ([`names`]) and rewritten ([`rewrite`], [`select`]). The rules that depend on types
+//! ([`typed`]) then run inside DataFusion's planner, so that every expression has its final type from the start.
+
+mod aggregates;
+pub(crate) mod any_element;
+mod arithmetic;
+mod compare;
+mod convert;
+pub(crate) mod names;
+pub(crate) mod output_names;
+pub(crate) mod parse;
+pub(crate) mod rewrite;
+mod select;
+pub(crate) mod survey;
+mod syntax;
+pub(crate) mod tables;
+pub(crate) mod typed;
+
+pub(crate) use convert::{TIMESTAMP, TypeNames, convert};

@@ -1,0 +1,160 @@
+//! Rewrites of a logical plan for what DataFusion lacks: multi-value keys, `ASOF JOIN`, `INTERSECT ALL`, `EXCEPT ALL`.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, ScalarValue, plan_err};
+use datafusion::functions_aggregate::first_last::last_value_udaf;
+use datafusion::functions_window::row_number::row_number;
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::{find_valid_equijoin_key_pair, split_conjunction};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprFunctionExt, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, WindowFrame,
+    ident, lit,
+};
+use itertools::Itertools;
+
+use crate::dialect::typed::Marker;
+
+pub(super) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|plan| match plan {
+        LogicalPlan::Aggregate(_) | LogicalPlan::Projection(_) => unnest_elements(plan),
+        LogicalPlan::Join(join) if is_as_of(&join) => as_of_join(&join).map(Transformed::yes),
+        LogicalPlan::Join(join) if keeps_duplicates(&join) => pair_duplicates(join).map(Transformed::yes),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(rewritten?.data)
+}
+
+fn columns(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
+    schema.columns().into_iter().map(Expr::Column)
+}
+
+/// Repeats each input row for every element of each multi-value key, so that several keys multiply.
+fn unnest_elements(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let mut lists: Vec<Expr> = Vec::new();
+    plan.apply_expressions(|expr| {
+        expr.apply(|expr| {
+            lists.extend(Marker::Element.argument(expr).filter(|list| !lists.contains(list)).cloned());
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    if lists.is_empty() {
+        return Ok(Transformed::no(plan));
+    }
+    let element = |at: usize| format!("$element{at}");
+    let names = NamePreserver::new(&plan);
+    let replace = |expr: Expr| {
+        let name = names.save(&expr);
+        let replaced = expr.transform_down(|expr| {
+            let at = Marker::Element.argument(&expr).and_then(|list| lists.iter().position(|known| known == list));
+            Ok(at.map_or(Transformed::no(expr), |at| Transformed::yes(ident(element(at)))))
+        });
+        Ok(replaced?.update_data(|expr| name.restore(expr)))
+    };
+    let plan = plan.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(replace),
+        _ => replace(expr),
+    })?;
+    plan.data.map_children(|input| {
+        let copies = lists.iter().enumerate().map(|(at, list)| list.clone().alias(element(at)));
+        let exprs = columns(input.schema()).chain(copies).collect_vec();
+        let mut builder = LogicalPlanBuilder::from(input).project(exprs)?;
+        for at in 0..lists.len() {
+            builder = builder.unnest_column(Column::new_unqualified(element(at)))?;
+        }
+        builder.build().map(Transformed::yes)
+    })
+}
+
+/// Whether this is how DataFusion plans `INTERSECT ALL` or `EXCEPT ALL`, which ignores how often a row occurs.
+fn keeps_duplicates(join: &Join) -> bool {
+    join.null_equality == NullEquality::NullEqualsNull
+        && matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti)
+        && !matches!(*join.left, LogicalPlan::Distinct(_))
+}
+
+/// Numbers the copies of each row on both sides, so that the nth copy matches only the nth.
+fn pair_duplicates(mut join: Join) -> Result<LogicalPlan> {
+    let numbered = |side: Arc<LogicalPlan>, name: &str| {
+        let copy = row_number().partition_by(columns(side.schema()).collect()).build()?.alias(name);
+        LogicalPlanBuilder::from(side).window([copy])?.build().map(Arc::new)
+    };
+    let outputs = columns(&join.schema);
+    (join.left, join.right) = (numbered(join.left, "$left_copy")?, numbered(join.right, "$right_copy")?);
+    join.on.push((ident("$left_copy"), ident("$right_copy")));
+    LogicalPlanBuilder::from(LogicalPlan::Join(join).recompute_schema()?).project(outputs)?.build()
+}
+
+fn is_as_of(join: &Join) -> bool {
+    join.filter.iter().flat_map(split_conjunction).any(|condition| Marker::AsOf.argument(condition).is_some())
+}
+
+/// The sides of `left op right`, one from each input, and the operator as it reads in that order.
+fn sides(condition: &Expr, join: &Join) -> Result<Option<(Expr, Operator, Expr)>> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return Ok(None) };
+    let pair = find_valid_equijoin_key_pair(left, right, join.left.schema(), join.right.schema())?;
+    Ok(pair.and_then(|(first, second)| Some((first.clone(), if first == **left { *op } else { op.swap()? }, second))))
+}
+
+/// Sorts both inputs into one sequence per key. Each left row then takes the last right row before it.
+fn as_of_join(join: &Join) -> Result<LogicalPlan> {
+    use Operator::*;
+    let (mut keys, mut time) = (Vec::new(), None);
+    for condition in join.filter.iter().flat_map(split_conjunction) {
+        let matching = Marker::AsOf.argument(condition);
+        match (matching, sides(matching.unwrap_or(condition), join)?) {
+            (Some(_), Some((left, op @ (Gt | GtEq | Lt | LtEq), right))) => time = Some((left, op, right)),
+            (Some(_), _) => return plan_err!("MATCH_CONDITION must compare the two tables with <, <=, > or >="),
+            (None, Some((left, Eq, right))) => keys.push((left, right)),
+            (None, _) if *condition == lit(true) => {}
+            (None, _) => return plan_err!("the ON of an ASOF JOIN takes only equalities between the two tables"),
+        }
+    }
+    let Some((left_time, op, right_time)) = time else { return plan_err!("ASOF JOIN needs a MATCH_CONDITION") };
+    let key_count = keys.len();
+    let (left_keys, right_keys): (Vec<_>, Vec<_>) = keys.into_iter().chain([(left_time, right_time)]).unzip();
+
+    // Both sides get the same layout: keys, time, side, and then the join's columns.
+    let name = |at: usize| format!("$as_of{at}");
+    let (time, is_right) = (ident(name(key_count)), ident(name(key_count + 1)));
+    let value = |at: usize| ident(name(key_count + 2 + at));
+    let left_width = join.left.schema().fields().len();
+    let laid_out = |input: LogicalPlanBuilder, keys: Vec<Expr>, right: bool| {
+        let values = columns(&join.schema).enumerate().map(|(at, column)| match (at >= left_width) == right {
+            true => Ok(column),
+            false => null(&column.get_type(&join.schema)?),
+        });
+        let exprs: Vec<_> = keys.into_iter().chain([lit(right)]).map(Ok).chain(values).try_collect()?;
+        input.project(exprs.into_iter().enumerate().map(|(at, expr)| expr.alias(name(at))))?.build()
+    };
+    let comparable = right_keys.iter().fold(lit(true), |all, key| all.and(key.clone().is_not_null()));
+    let left = laid_out(LogicalPlanBuilder::from(join.left.clone()), left_keys, false)?;
+    let right = laid_out(LogicalPlanBuilder::from(join.right.clone()).filter(comparable)?, right_keys, true)?;
+
+    // A left row without a time comes first, and so matches nothing.
+    let order = vec![time.sort(matches!(op, Gt | GtEq), true), is_right.clone().sort(matches!(op, Gt | Lt), true)];
+    let latest = |expr: Expr, name: String| {
+        let call = Expr::from(WindowFunction::new(last_value_udaf(), vec![expr]));
+        let call = call.partition_by((0..key_count).map(|at| ident(format!("$as_of{at}"))).collect());
+        let call = call.order_by(order.clone()).window_frame(WindowFrame::new(Some(true)));
+        Ok(call.filter(is_right.clone()).build()?.alias(name))
+    };
+    let matched = |at: usize| format!("$matched{at}");
+    let windows = (left_width..join.schema.fields().len()).map(|at| latest(value(at), matched(at)));
+    let windows = windows.chain([latest(is_right.clone(), "$matched".into())]).collect::<Result<Vec<_>>>()?;
+    let wanted = match join.join_type {
+        JoinType::Left => !is_right.clone(),
+        _ => (!is_right.clone()).and(ident("$matched").is_not_null()),
+    };
+    let outputs = join.schema.iter().enumerate().map(|(at, (table, field))| {
+        if at < left_width { value(at) } else { ident(matched(at)) }.alias_qualified(table.cloned(), field.name())
+    });
+    LogicalPlanBuilder::from(left).union(right)?.window(windows)?.filter(wanted)?.project(outputs)?.build()
+}
+
+fn null(data_type: &DataType) -> Result<Expr> {
+    Ok(lit(ScalarValue::try_new_null(data_type)?))
+}

@@ -1,0 +1,148 @@
+//! A query under way: a stream of batches with a deadline, and its statistics.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::{FutureExt, Stream, StreamExt};
+use serde::{Serialize, Serializer};
+use tokio::time::Sleep;
+
+use crate::cpu::CpuMeter;
+use crate::scan::ScanStats;
+use crate::{ErrorCode, QueryError, ResultSchema};
+
+/// What a query has cost so far. It serializes to the fields of Pinot's reply.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct QueryStats {
+    #[serde(rename = "tablesQueried")]
+    pub tables: Vec<String>,
+    #[serde(rename = "timeUsedMs", serialize_with = "as_millis")]
+    pub elapsed: Duration,
+    /// Summed over every thread that worked on the query, from parsing on.
+    #[serde(rename = "realtimeThreadCpuTimeNs", serialize_with = "as_nanos")]
+    pub cpu: Duration,
+    /// Goes on counting while the query runs.
+    #[serde(flatten)]
+    pub scan: Arc<ScanStats>,
+}
+
+fn as_millis<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u64(time.as_millis() as u64)
+}
+
+fn as_nanos<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u64(time.as_nanos() as u64)
+}
+
+/// Reads a query's statistics from any thread.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub(crate) started: Instant,
+    pub(crate) tables: Vec<String>,
+    pub(crate) cpu: CpuMeter,
+    pub(crate) scan: Arc<ScanStats>,
+}
+
+impl Progress {
+    pub fn stats(&self) -> QueryStats {
+        let (elapsed, cpu) = (self.started.elapsed(), self.cpu.total());
+        QueryStats { tables: self.tables.clone(), elapsed, cpu, scan: self.scan.clone() }
+    }
+}
+
+/// A query's result, computed as it is polled. It ends at its first error. Dropping it cancels the work.
+pub struct Running {
+    schema: ResultSchema,
+    progress: Progress,
+    timeout: Duration,
+    /// `None` once the query has ended.
+    work: Option<Work>,
+}
+
+struct Work {
+    batches: SendableRecordBatchStream,
+    /// Set only when the query first has to wait, which a small one never does.
+    alarm: Option<Pin<Box<Sleep>>>,
+    _load: Load,
+}
+
+/// The engine counts the clones of this to know how many queries are at work.
+pub(crate) type Load = Arc<()>;
+
+impl Running {
+    pub(crate) fn new(
+        schema: ResultSchema,
+        batches: SendableRecordBatchStream,
+        progress: Progress,
+        timeout: Duration,
+        load: Load,
+    ) -> Self {
+        Self { schema, progress, timeout, work: Some(Work { batches, alarm: None, _load: load }) }
+    }
+
+    pub fn schema(&self) -> &ResultSchema {
+        &self.schema
+    }
+
+    pub fn stats(&self) -> QueryStats {
+        self.progress.stats()
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    pub(crate) fn cpu(&self) -> &CpuMeter {
+        &self.progress.cpu
+    }
+}
+
+impl Stream for Running {
+    type Item = Result<RecordBatch, QueryError>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { schema, progress, timeout, work: slot } = self.get_mut();
+        let Some(work) = slot else { return Poll::Ready(None) };
+        let remaining = timeout.saturating_sub(progress.started.elapsed());
+        progress
+            .cpu
+            .measure(|| {
+                let poll =
+                    || work.batches.poll_next_unpin(context).map(|next| next.map(|batch| schema.conform(batch?)));
+                let next = match (!remaining.is_zero()).then(|| catch_unwind(AssertUnwindSafe(poll))) {
+                    None => Some(Err(timed_out(*timeout))),
+                    Some(Err(panic)) => Some(Err(QueryError::panicked(panic))),
+                    Some(Ok(Poll::Ready(next))) => next
+                        .map(|batch| batch.map_err(|error| QueryError::from_datafusion(&error, ErrorCode::Execution))),
+                    Some(Ok(Poll::Pending)) => {
+                        let remaining = timeout.saturating_sub(progress.started.elapsed());
+                        let alarm = work.alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(remaining)));
+                        if alarm.poll_unpin(context).is_pending() {
+                            return Poll::Pending;
+                        }
+                        Some(Err(timed_out(*timeout)))
+                    }
+                };
+                Poll::Ready(next)
+            })
+            .map(|next| {
+                if !matches!(next, Some(Ok(_))) {
+                    progress.cpu.measure(|| *slot = None);
+                }
+                next
+            })
+    }
+}
+
+fn timed_out(timeout: Duration) -> QueryError {
+    let millis = timeout.as_millis();
+    QueryError::new(
+        ErrorCode::Timeout,
+        format!("the query timed out after {millis} ms: narrow it, or raise `timeoutMs`"),
+    )
+}
