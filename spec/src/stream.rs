@@ -186,6 +186,8 @@ pub struct Debezium {
     pub placeholder: String,
     /// By source field, for messages that carry no schema.
     pub decimal_scales: BTreeMap<String, i8>,
+    /// The connector's `decimal.handling.mode` is not `precise`, so no decimal comes as base64.
+    pub has_plain_decimals: bool,
     /// By source field, for messages that carry no schema: what a number counts since the epoch.
     pub time_units: BTreeMap<String, TimeUnit>,
 }
@@ -196,6 +198,7 @@ impl Default for Debezium {
             registry: None,
             placeholder: "__debezium_unavailable_value".to_owned(),
             decimal_scales: BTreeMap::new(),
+            has_plain_decimals: false,
             time_units: BTreeMap::new(),
         }
     }

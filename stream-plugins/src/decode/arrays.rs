@@ -10,7 +10,8 @@ use gamay_spec::{Column, DataType};
 
 use super::coercion::Misfit;
 use super::column::{Cell, ColumnBuilder};
-use super::value::{self, TimeKind, Unit, Value};
+use super::reader::Name;
+use super::value::{TimeKind, Unit, Value};
 
 /// Gives `array` as the column's Arrow type, with the rows that do not fit, which are NULL in the result, and why.
 pub fn coerce(array: &ArrayRef, column: &Column) -> (ArrayRef, Vec<(usize, String)>) {
@@ -152,44 +153,35 @@ impl Source {
             Kind::Bytes => Value::Bytes(array.as_binary::<i64>().value(row)),
             Kind::Date => Value::Time(array.as_primitive::<Date32Type>().value(row).into(), TimeKind::Date),
             Kind::Time(kind) => Value::Time(array.as_primitive::<Int64Type>().value(row), *kind),
-            Kind::List(elements) => {
-                let members = span(array.as_list::<i64>().offsets(), row).map(|element| (None, &**elements, element));
-                text = nested_json(['[', ']'], members);
-                Value::Json(&text)
-            }
-            Kind::Struct(fields) => {
-                text = nested_json(['{', '}'], fields.iter().map(|(name, field)| (Some(name.clone()), field, row)));
-                Value::Json(&text)
-            }
-            Kind::Map(keys, values) => {
-                let name = |entry| Some(keys.with_value(entry, |key| key.to_string()));
-                let members = span(array.as_map().offsets(), row).map(|entry| (name(entry), &**values, entry));
-                text = nested_json(['{', '}'], members);
+            Kind::List(_) | Kind::Struct(_) | Kind::Map(..) => {
+                text = self.nested_json(row);
                 Value::Json(&text)
             }
         })
+    }
+
+    fn nested_json(&self, row: usize) -> String {
+        let json = |source: &Self, row| {
+            let mut json = String::new();
+            source.with_value(row, |value| value.write_json(&mut json));
+            json
+        };
+        let member = |name: &str, source, row| format!("{}{}", Name::new(name).json, json(source, row));
+        let members: Vec<_> = match &self.kind {
+            Kind::List(elements) => {
+                let elements = span(self.array.as_list::<i64>().offsets(), row).map(|element| json(elements, element));
+                return format!("[{}]", elements.collect::<Vec<_>>().join(","));
+            }
+            Kind::Struct(fields) => fields.iter().map(|(name, field)| member(name, field, row)).collect(),
+            Kind::Map(keys, values) => span(self.array.as_map().offsets(), row)
+                .map(|entry| member(&keys.with_value(entry, |key| key.to_string()), values, entry))
+                .collect(),
+            _ => return json(self, row),
+        };
+        format!("{{{}}}", members.join(","))
     }
 }
 
 fn span<O: arrow::array::OffsetSizeTrait>(offsets: &[O], row: usize) -> std::ops::Range<usize> {
     offsets[row].as_usize()..offsets[row + 1].as_usize()
-}
-
-fn nested_json<'a>(
-    [open, close]: [char; 2],
-    members: impl Iterator<Item = (Option<String>, &'a Source, usize)>,
-) -> String {
-    let mut json = String::from(open);
-    for (index, (name, source, row)) in members.enumerate() {
-        if index > 0 {
-            json.push(',');
-        }
-        if let Some(name) = name {
-            value::write_json_string(&name, &mut json);
-            json.push(':');
-        }
-        source.with_value(row, |value| value.write_json(&mut json));
-    }
-    json.push(close);
-    json
 }

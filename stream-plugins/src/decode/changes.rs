@@ -53,7 +53,7 @@ impl ChangeWriter {
     /// Writes a delete if the record's key holds the primary key, and else no row.
     pub fn tombstone(&mut self, writer: &mut Writer, format: &Format, record: &Record) -> Result<(), BadRecord> {
         let Some(key) = record.key.filter(|_| self.can_delete()) else { return Ok(()) };
-        let names_its_fields = match (format.key(record, key), self.key.as_slice()) {
+        let names_its_fields = match (format.key(record, key)?, self.key.as_slice()) {
             // The primary key is itself `__key`, or headers.
             _ if self.has_key(&writer.rows) => false,
             (Some(message), _) => {
@@ -95,9 +95,6 @@ impl ChangeWriter {
             Written::Put => self.note_old_key(writer, record, first_row, &types)?,
             Written::Nothing => {}
             Written::Tombstone => self.tombstone(writer, format, record)?,
-            Written::Delete | Written::Truncate if !self.can_delete() => {
-                return Err(BadRecord::new("a delete or truncate needs an upsert table; set `upsertConfig`"));
-            }
             Written::Delete => {
                 self.keep_only_key(&mut writer.rows);
                 self.end_delete(&mut writer.rows, record)?;
@@ -157,12 +154,13 @@ impl ChangeWriter {
         row: usize,
         row_types: &Types,
     ) -> Result<(), BadRecord> {
-        let Some(header) = record.header(OLD_KEY_HEADER).filter(|_| self.can_delete()) else { return Ok(()) };
+        let Some(header) = record.header(OLD_KEY_HEADER).map(debezium::header_as_json) else { return Ok(()) };
         let before = self.old_keys.rows.len();
         self.old_keys.rows.resize(row);
         let mut read = || {
             // The default header converter writes no schema, and the row's has the key's fields too.
-            let (types, message) = self.schemas.unwrap(Message::Json(header), &mut writer.routes, &mut self.scratch)?;
+            let (types, message) =
+                self.schemas.unwrap(Message::Json(&header), &mut writer.routes, &mut self.scratch)?;
             read_key(&mut self.old_keys, message, &self.key, types.as_deref().unwrap_or(row_types), &mut self.scratch)?;
             self.old_keys.rows.end_row()
         };

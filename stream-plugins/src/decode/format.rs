@@ -81,12 +81,12 @@ impl Format {
     }
 
     /// `None` for a key that is plain text or bytes. Producers choose the key's format apart from the value's.
-    pub fn key<'a>(&'a self, record: &Record<'a>, bytes: &'a [u8]) -> Option<Message<'a>> {
-        match (self, Frame::of(record, KEY_HEADER, bytes)) {
-            (Self::Framed(registry), Some(frame)) => frame.message(registry).ok(),
+    pub fn key<'a>(&'a self, record: &Record<'a>, bytes: &'a [u8]) -> Result<Option<Message<'a>>, BadRecord> {
+        Ok(match (self, Frame::of(record, KEY_HEADER, bytes)) {
+            (Self::Framed(registry), Some(frame)) => Some(frame.message(registry)?),
             (Self::FramedJson, Some(frame)) if is_json(frame.body()) => Some(Message::Json(frame.body())),
             _ => is_json(bytes).then_some(Message::Json(bytes)),
-        }
+        })
     }
 }
 

@@ -20,6 +20,8 @@ mod registry;
 mod routes;
 mod rows;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod value;
 mod writer;
 

@@ -151,8 +151,11 @@ fn read_csv(settings: &Settings) -> Result<Csv> {
 fn read_debezium(settings: &Settings, registry: Option<Registry>) -> Result<Debezium> {
     let placeholder = settings.text("~decoder.prop.unavailable.value.placeholder")?;
     let most_digits = DataType::DECIMAL_PRECISION as i8;
+    let modes = [("precise", false), ("string", true), ("double", true)];
+    let has_plain_decimals = settings.optional("~decoder.prop.decimal.handling.mode", |node| node.choice(&modes))?;
     Ok(Debezium {
         registry,
+        has_plain_decimals: has_plain_decimals.unwrap_or_default(),
         placeholder: placeholder.unwrap_or_else(|| Debezium::default().placeholder),
         decimal_scales: settings
             .by_name("~decoder.prop.decimal.scale.", |node| node.whole(-most_digits..=most_digits))?,

@@ -4,6 +4,10 @@ mod placeholder;
 mod schemas;
 mod types;
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex};
 pub(super) use schemas::Schemas;
 pub(super) use types::Types;
 
@@ -15,6 +19,16 @@ use super::value::Value;
 pub(super) const OLD_KEY_HEADER: &str = "__debezium.oldkey";
 /// On the delete half of a key change.
 pub(super) const NEW_KEY_HEADER: &str = "__debezium.newkey";
+
+/// A key in a header as JSON. Kafka Connect's default header converter writes JSON, but for bare dates and times.
+pub(super) fn header_as_json(header: &[u8]) -> Cow<'_, [u8]> {
+    static STRING_OR_TIME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|:([0-9]+[-:][-0-9:.TZ]+)"#).expect("the pattern is valid"));
+    STRING_OR_TIME.replace_all(header, |found: &Captures| match found.get(2) {
+        Some(time) => [b":\"", time.as_bytes(), b"\""].concat(),
+        None => found[0].to_vec(),
+    })
+}
 
 pub(super) enum Event<Node> {
     Put(Bookmark<Node>),

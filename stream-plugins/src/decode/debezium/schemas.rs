@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gamay_spec::Debezium;
 use gamay_spec::time::TimeUnit;
+use gamay_spec::{DataType, Debezium};
 use serde_json::Value as Json;
 
 use super::placeholder::Placeholder;
@@ -33,7 +33,11 @@ impl Schemas {
         let mut declared = Types { by_column: vec![Logical::Plain; writer.rows.columns().len()], placeholder: None };
         if let Some(settings) = settings {
             declared.placeholder = Some(Arc::new(Placeholder::new(&settings.placeholder)));
-            declared.by_column.fill(Logical::Unknown);
+            for (logical, column) in declared.by_column.iter_mut().zip(writer.rows.columns()) {
+                if !settings.has_plain_decimals || matches!(column.data_type, DataType::Timestamp | DataType::Bytes) {
+                    *logical = Logical::Unknown;
+                }
+            }
             let mut declare = |setting, field: &str, logical: Option<Logical>| {
                 let unusable = |reason| DecodeError::Setting { setting, reason };
                 let column = writer.routes.find(field).column;

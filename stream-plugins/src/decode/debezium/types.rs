@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gamay_spec::DataType;
+use gamay_spec::time::parse_timestamp;
 use serde_json::Value as Json;
 
 use super::placeholder::Placeholder;
@@ -66,9 +67,10 @@ pub(in crate::decode) struct Types {
     pub(super) placeholder: Option<Arc<Placeholder>>,
 }
 
-/// Postgres's `infinity` and `-infinity`, which come as these counts whatever the unit.
-const INFINITIES: [(i64, &str); 2] =
-    [(9_223_372_036_825_200_000, "infinity"), (-9_223_372_036_832_400_000, "-infinity")];
+/// Postgres's `infinity` and `-infinity`: JDBC's milliseconds for it, which may come whatever the unit; the end of the
+/// range, which may come in its place; and the word.
+const INFINITIES: [(i64, i64, &str); 2] =
+    [(9_223_372_036_825_200_000, i64::MAX, "infinity"), (-9_223_372_036_832_400_000, i64::MIN, "-infinity")];
 
 #[derive(Debug, thiserror::Error)]
 enum Unreadable {
@@ -121,6 +123,16 @@ impl Dialect for Types {
     }
 }
 
+/// Headers hold Kafka Connect's own dates and times as ISO text.
+fn count_of(text: &str, kind: TimeKind) -> Option<i64> {
+    match kind {
+        TimeKind::Date => Some(parse_timestamp(text)?.div_euclid(86_400_000)),
+        TimeKind::Timestamp(Unit::Millis) => parse_timestamp(text),
+        TimeKind::OfDay(Unit::Millis) => parse_timestamp(&format!("1970-01-01T{text}")),
+        TimeKind::Timestamp(_) | TimeKind::OfDay(_) => None,
+    }
+}
+
 struct Converter {
     logical: Logical,
     data_type: DataType,
@@ -139,16 +151,21 @@ impl Converter {
     }
 
     fn convert<'a>(&'a mut self, value: Value<'a>) -> Result<Value<'a>, Unreadable> {
-        let infinity = INFINITIES.into_iter().find(|&(count, word)| match (self.logical, value) {
-            (Logical::Time(TimeKind::Timestamp(_)), Value::Int(int) | Value::Time(int, _)) => int == count,
+        let infinity = INFINITIES.into_iter().find(|&(millis, end, word)| match (self.logical, value) {
+            (Logical::Time(TimeKind::Timestamp(_)), Value::Int(int) | Value::Time(int, _)) => {
+                int == millis || int == end
+            }
             (_, Value::Text(text)) => self.data_type == DataType::Timestamp && text == word,
             _ => false,
         });
-        if let Some((count, word)) = infinity {
-            return Ok(if self.data_type == DataType::String { Value::Text(word) } else { Value::Int(count) });
+        if let Some((millis, _, word)) = infinity {
+            return Ok(if self.data_type == DataType::String { Value::Text(word) } else { Value::Int(millis) });
         }
         Ok(match (self.logical, value) {
             (Logical::Time(kind), Value::Int(count)) => Value::Time(count, kind),
+            (Logical::Time(kind), Value::Text(text)) => {
+                count_of(text, kind).map_or(value, |count| Value::Time(count, kind))
+            }
             (Logical::Decimal { scale }, Value::Text(_) | Value::Bytes(_)) => {
                 Value::decimal(self.bytes(value)?, scale).map_err(Unreadable::Other)?
             }
