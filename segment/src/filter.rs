@@ -1,5 +1,6 @@
 //! A query's condition, resolved against one segment to the rows for which it is true.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -8,11 +9,11 @@ use arrow::buffer::BooleanBuffer;
 use itertools::{Either, Itertools};
 
 use crate::Expression;
-use crate::cells::{Cell, Cells, Flat, is_word};
+use crate::cells::{Cell, Cells, is_word};
 use crate::error::Result;
 use crate::index::{JsonFilter, JsonIndexBuilder};
 use crate::row_set::RowSet;
-use crate::segment::Segment;
+use crate::segment::{Segment, SegmentBatches};
 
 /// Distinct values of one type, ascending.
 #[derive(Clone)]
@@ -42,6 +43,16 @@ impl ValueSet {
     }
 }
 
+impl<'a> FromIterator<Cell<'a>> for ValueSet {
+    fn from_iter<I: IntoIterator<Item = Cell<'a>>>(values: I) -> Self {
+        let (words, bytes): (Vec<_>, Vec<_>) = values.into_iter().sorted().dedup().partition_map(|value| match value {
+            Cell::Word(word) => Either::Left(word),
+            Cell::Bytes(bytes) => Either::Right(bytes.to_vec()),
+        });
+        if bytes.is_empty() { Self::Words(words) } else { Self::Bytes(bytes) }
+    }
+}
+
 #[derive(Clone)]
 pub enum ValueTest {
     OneOf(ValueSet),
@@ -53,13 +64,7 @@ impl ValueTest {
     /// `values` has the type of one of the column's values. NULLs among them match nothing.
     pub fn one_of(values: &dyn Array) -> Result<Self> {
         let cells = Cells::from_arrow(values)?;
-        let present = (0..cells.rows()).filter(|&at| !cells.is_null(at));
-        Ok(Self::OneOf(match &cells.values {
-            Flat::Words(words) => ValueSet::Words(present.map(|at| words[at]).sorted().dedup().collect()),
-            Flat::Bytes(bytes) => {
-                ValueSet::Bytes(present.map(|at| bytes.value(at).to_vec()).sorted().dedup().collect())
-            }
-        }))
+        Ok(Self::OneOf((0..cells.rows()).filter_map(|at| cells.get(at)).collect()))
     }
 
     /// Each end is one value of the column's type. `None` unless that is a number, a timestamp or a boolean.
@@ -114,6 +119,50 @@ pub enum Access {
 }
 
 impl Filter {
+    /// All of `parts`, cheapest first, with ranges on one column joined into one.
+    pub fn all(parts: Vec<Self>, columns: &[gamay_spec::Column]) -> Self {
+        let flat = parts.into_iter().flat_map(|part| if let Self::All(inner) = part { inner } else { vec![part] });
+        let (mut parts, mut ranges) = (Vec::new(), BTreeMap::new());
+        for part in flat {
+            match part {
+                // In a multi-value column, each range may be met by another element.
+                Self::Values { column, test: ValueTest::Between(low, high), negated: false }
+                    if !columns[column].multi_value =>
+                {
+                    let range = ranges.entry(column).or_insert((low, high));
+                    *range = (low.max(range.0), high.min(range.1));
+                }
+                other => parts.push(other),
+            }
+        }
+        let range =
+            |(column, (low, high))| Self::Values { column, test: ValueTest::Between(low, high), negated: false };
+        parts.extend(ranges.into_iter().map(range));
+        parts.sort_by_cached_key(|part| part.access(columns));
+        Self::All(parts)
+    }
+
+    /// Any of `parts`, cheapest first, with the values wanted from one column joined into one set.
+    pub fn any(parts: Vec<Self>, columns: &[gamay_spec::Column]) -> Self {
+        let flat = parts.into_iter().flat_map(|part| if let Self::Any(inner) = part { inner } else { vec![part] });
+        let (mut parts, mut sets) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for part in flat {
+            match part {
+                Self::Values { column, test: ValueTest::OneOf(set), negated: false } => {
+                    sets.entry(column).or_default().push(set);
+                }
+                other => parts.push(other),
+            }
+        }
+        let one_of = |(column, sets): (_, Vec<ValueSet>)| {
+            let test = ValueTest::OneOf(sets.iter().flat_map(ValueSet::iter).collect());
+            Self::Values { column, test, negated: false }
+        };
+        parts.extend(sets.into_iter().map(one_of));
+        parts.sort_by_cached_key(|part| part.access(columns));
+        if parts.len() == 1 { parts.remove(0) } else { Self::Any(parts) }
+    }
+
     /// The slowest means that any part of the filter needs, in a segment with the indexes that `columns` ask for.
     pub fn access(&self, columns: &[gamay_spec::Column]) -> Access {
         match self {
@@ -204,8 +253,8 @@ fn narrow_by_expression(predicate: &dyn Expression, segment: &Segment, rows: &mu
         return Ok(scanned);
     }
     let candidates = rows.clone();
-    for batch in segment.bounded_batches(predicate.inputs(), &candidates) {
-        let batch = batch?;
+    let mut batches = SegmentBatches::new(&candidates);
+    while let Some(batch) = batches.next(segment, predicate.inputs())? {
         let holds = predicate.evaluate(segment.read(predicate.inputs(), &batch)?, batch.len())?;
         rows.retain_each(&batch, holds.as_boolean().iter().map(|holds| holds == Some(true)));
     }

@@ -89,12 +89,6 @@ impl Layout {
         &self.column_history
     }
 
-    /// The columns by which [`Group::snapshot_of_keys`](crate::Group::snapshot_of_keys) finds rows, if it can.
-    pub fn lookup_key(&self) -> Option<&[usize]> {
-        let one_row_a_key = !matches!(self.table.mode, Mode::Append | Mode::Dedup { ttl: Some(_) });
-        one_row_a_key.then_some(&self.key)
-    }
-
     pub(crate) fn upsert(&self) -> Option<&Upsert> {
         if let Mode::Upsert(upsert) = &self.table.mode { Some(upsert) } else { None }
     }

@@ -13,6 +13,7 @@ mod file;
 mod filter;
 mod group;
 mod index;
+mod key_set;
 mod layout;
 mod liveness;
 mod rewrite;
@@ -25,14 +26,15 @@ use arrow::array::ArrayRef;
 pub use column::Column;
 pub use compaction::plan_compaction;
 pub use error::{Result, SegmentError};
-pub use filter::{Access, Filter, ValueTest, match_json};
+pub use filter::{Access, Filter, ValueSet, ValueTest, match_json};
 pub use group::*;
 pub use index::{JsonCondition, JsonFilter, JsonStep, JsonTest};
+pub use key_set::KeySet;
 pub use layout::{Layout, MergeFunctions};
 pub use liveness::Liveness;
 pub use rewrite::{Rewrite, Rewritten};
 pub use row_set::RowSet;
-pub use segment::{Segment, SegmentId};
+pub use segment::{Segment, SegmentBatches, SegmentId};
 pub use snapshot::{SegmentView, Snapshot};
 
 /// The unit of packing, of min/max pruning, of copy-on-write liveness and of row addresses.

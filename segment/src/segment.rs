@@ -1,5 +1,6 @@
 //! A fixed run of rows: a sealed file, or a consuming segment as it stood after some batch.
 
+use std::borrow::Borrow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -116,25 +117,30 @@ impl Segment {
     pub fn read(&self, columns: &[usize], rows: &[u32]) -> Result<Vec<ArrayRef>> {
         columns.iter().map(|&column| self.column(column)?.read(rows)).collect()
     }
+}
 
-    /// Walks `rows` in batches that are small enough to read from `columns` at once.
-    pub fn bounded_batches<'a, R: std::borrow::Borrow<RowSet> + 'a>(
-        &'a self,
-        columns: &'a [usize],
-        rows: R,
-    ) -> impl Iterator<Item = Result<Vec<u32>>> + 'a {
-        let (mut page, mut rest) = (0, Vec::new());
-        std::iter::from_fn(move || {
-            let mut batch =
-                if rest.is_empty() { rows.borrow().next_batch(&mut page)? } else { std::mem::take(&mut rest) };
-            let fitting = columns
-                .iter()
-                .try_fold(batch.len(), |count, &column| Ok(self.column(column)?.rows_in_one_read(&batch[..count])));
-            Some(fitting.map(|count| {
-                rest = batch.split_off(count);
-                batch
-            }))
-        })
+/// Walks a set of rows in batches that are small enough to read at once.
+pub struct SegmentBatches<R = RowSet> {
+    rows: R,
+    page: usize,
+    rest: Vec<u32>,
+}
+
+impl<R: Borrow<RowSet>> SegmentBatches<R> {
+    pub fn new(rows: R) -> Self {
+        Self { rows, page: 0, rest: Vec::new() }
+    }
+
+    /// The next rows to read from those columns.
+    pub fn next(&mut self, segment: &Segment, columns: &[usize]) -> Result<Option<Vec<u32>>> {
+        let rest = Some(std::mem::take(&mut self.rest)).filter(|rest| !rest.is_empty());
+        let Some(mut batch) = rest.or_else(|| self.rows.borrow().next_batch(&mut self.page)) else { return Ok(None) };
+        let mut count = batch.len();
+        for &column in columns {
+            count = segment.column(column)?.rows_in_one_read(&batch[..count]);
+        }
+        self.rest = batch.split_off(count);
+        Ok(Some(batch))
     }
 }
 

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+use gamay_spec::Table;
 use roaring::RoaringBitmap;
 
+use crate::cells::Cells;
 use crate::error::{Result, SegmentError};
+use crate::layout::{Layout, MergeFunctions};
 use crate::liveness::Liveness;
 use crate::row_set::RowSet;
-use crate::segment::Segment;
+use crate::segment::{Segment, SegmentBuilder};
 
 /// A row is a *winner* if no later row has replaced it. A winner is either live or a tombstone.
 #[derive(Clone)]
@@ -76,4 +80,14 @@ pub struct Snapshot {
     pub segments: Vec<SegmentView>,
     /// Where keys were looked up: their live rows, each with its segment's place in `segments`, ascending.
     pub key_rows: Option<Vec<(usize, u32)>>,
+}
+
+impl Snapshot {
+    /// Makes rows that are not stored anywhere readable as an append-only table.
+    pub fn of_columns(table: Arc<Table>, columns: &[ArrayRef]) -> Result<Self> {
+        let cells = columns.iter().map(|column| Cells::from_arrow(column)).collect::<Result<Vec<_>, _>>()?;
+        let layout = Arc::new(Layout::new(table, Vec::new(), MergeFunctions::default()));
+        let view = SegmentView::restore(SegmentBuilder::new(layout, &"system").append(&cells), None)?;
+        Ok(Self { segments: vec![view], key_rows: None })
+    }
 }

@@ -1,26 +1,61 @@
-//! Scans of a table's snapshot.
+//! Reads a table's snapshot, doing inside segments what makes it fast: pruning, filters on indexes and packed values,
+//! grouping on codes, and top-N from page bounds. Everything else is DataFusion's.
+
+mod aggregate;
+mod exec;
+mod fuse;
+mod grouping;
+mod json_match;
+mod predicate;
+mod reader;
+mod table;
+mod top;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use datafusion::error::DataFusionError;
+pub(crate) use fuse::{FuseIntoScans, fused};
+use gamay_segment::{KeySet, SegmentError, Snapshot};
+pub use json_match::json_match_udf;
 use serde::Serialize;
+pub use table::{SnapshotTable, VIRTUAL_COLUMNS};
+
+use crate::{ErrorCode, QueryError};
 
 /// A table that queries can read.
 pub trait TableData: Send + Sync {
     fn spec(&self) -> Arc<gamay_spec::Table>;
 
-    /// Every row. To be replaced by `pin`.
-    fn batches(&self) -> Vec<arrow::array::RecordBatch> {
-        Vec::new()
-    }
+    /// The table as it is now. Given `keys`, the snapshot says where their rows are. Rows that are only
+    /// in memory can be given as [`Snapshot::of_columns`].
+    fn pin(&self, keys: Option<&KeySet>) -> Result<Snapshot, SegmentError>;
 }
 
 /// What a query's scans have read, under Pinot's names.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ScanStats {
+    /// Stored rows, superseded ones included.
     pub total_docs: AtomicU64,
+    /// Rows that passed the filter and were used.
     pub num_docs_scanned: AtomicU64,
+    /// Values that filters tested one by one. Indexes and page bounds add none.
+    pub num_entries_scanned_in_filter: AtomicU64,
+    pub num_entries_scanned_post_filter: AtomicU64,
+    pub num_segments_queried: AtomicU64,
+    pub num_segments_processed: AtomicU64,
+    pub num_segments_matched: AtomicU64,
+    pub num_consuming_segments_queried: AtomicU64,
+    pub num_consuming_segments_processed: AtomicU64,
+    pub num_consuming_segments_matched: AtomicU64,
+    pub num_segments_pruned_by_server: AtomicU64,
+    pub num_segments_pruned_by_value: AtomicU64,
+    pub num_segments_pruned_by_limit: AtomicU64,
+}
+
+fn add(counter: &AtomicU64, count: usize) {
+    counter.fetch_add(count as u64, Ordering::Relaxed);
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,5 +64,12 @@ pub struct ScanOptions {
     pub skip_upsert: bool,
 }
 
-mod in_memory;
-pub use in_memory::{SnapshotTable, json_match_udf};
+/// An error of one of our own expressions comes back out as it went in.
+fn from_segment(error: SegmentError) -> DataFusionError {
+    match error {
+        SegmentError::Expression(cause) => cause.downcast().map_or_else(DataFusionError::External, |cause| *cause),
+        SegmentError::Arrow(cause) => cause.into(),
+        SegmentError::JsonFilterTooWide(_) => QueryError::invalid(error.to_string()).into(),
+        other => QueryError::new(ErrorCode::Unavailable, other.to_string()).into(),
+    }
+}

@@ -13,6 +13,7 @@ use super::store::{Row, Verdict};
 use super::{Group, Part, State, merge, rejects};
 use crate::cells::{Cell, Cells, number_of_word};
 use crate::error::Result;
+use crate::key_set::KeySet;
 use crate::row_set::RowSet;
 use crate::segment::SegmentBuilder;
 use crate::snapshot::SegmentView;
@@ -186,7 +187,7 @@ impl Application<'_> {
         let (group, layout) = (self.group, &self.group.layout);
         let old_key: Vec<_> = layout.key.iter().map(|&column| delete.columns[column].clone()).collect();
         let is_whole = layout.upsert().is_some() && old_key.iter().chain(new_key).all(|part| part.null_count() == 0);
-        let found = is_whole.then(|| group.snapshot_of_keys(&old_key)).transpose()?.unwrap_or_default();
+        let found = is_whole.then(|| group.snapshot_of_keys(&KeySet::new(&old_key)?)).transpose()?.unwrap_or_default();
         let Some(&[(place, row)]) = found.key_rows.as_deref() else { return self.resolve(delete) };
         let segment = &found.segments[place].segment;
         let copies = (0..layout.columns.len()).map(|column| segment.column(column)?.cells(&[row, row]));

@@ -20,7 +20,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use apply::Applied;
-use arrow::array::ArrayRef;
 pub use batch::{Batch, Change, Order, Rejected, Rows};
 use gamay_spec::{PartitionId, Progress};
 use hashbrown::HashMap;
@@ -28,8 +27,9 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 pub use rejects::{rejects_layout, system_table};
 use store::{KeyHasher, Store};
 
-use crate::cells::{Cells, number_of_word};
+use crate::cells::number_of_word;
 use crate::error::{Result, SegmentError};
+use crate::key_set::KeySet;
 use crate::layout::Layout;
 use crate::rewrite::{Rewrite, Rewritten};
 use crate::row_set::RowSet;
@@ -138,10 +138,9 @@ impl Group {
         Ok(self.read()?.stores[part as usize].snapshot())
     }
 
-    /// A snapshot that knows the live rows of some keys. `keys` has an array for each of [`Layout::lookup_key`].
-    pub fn snapshot_of_keys(&self, keys: &[ArrayRef]) -> Result<Snapshot> {
-        let cells = keys.iter().map(|array| Cells::from_arrow(array)).collect::<Result<Vec<_>, _>>()?;
-        let keys = self.hasher.keys(cells.iter().collect());
+    /// A snapshot that knows the live rows of some keys.
+    pub fn snapshot_of_keys(&self, keys: &KeySet) -> Result<Snapshot> {
+        let keys = self.hasher.keys(keys.columns.iter().collect());
         let state = self.read()?;
         let segments: Vec<_> = state.rows().views().cloned().collect();
         let live = state.rows().find(&keys).flatten().filter(|row| row.view.live.contains(row.number));
@@ -154,10 +153,9 @@ impl Group {
         Ok(Snapshot { segments, key_rows: Some(key_rows) })
     }
 
-    /// Whether the one key in `key` has a winner that is a tombstone.
-    pub fn is_deleted(&self, key: &[ArrayRef]) -> Result<bool> {
-        let cells = key.iter().map(|array| Cells::from_arrow(array)).collect::<Result<Vec<_>, _>>()?;
-        let keys = self.hasher.keys(cells.iter().collect());
+    /// Whether any of the keys has a tombstone for its winner.
+    pub fn has_deleted(&self, keys: &KeySet) -> Result<bool> {
+        let keys = self.hasher.keys(keys.columns.iter().collect());
         Ok(self.read()?.rows().find(&keys).flatten().any(|row| row.view.tombstones.contains(row.number)))
     }
 

@@ -15,7 +15,7 @@ use crate::error::{Result, SegmentError};
 use crate::layout::Layout;
 use crate::rewrite::Rewritten;
 use crate::row_set::RowSet;
-use crate::segment::{Segment, SegmentId};
+use crate::segment::{Segment, SegmentBatches, SegmentId};
 use crate::snapshot::{SegmentView, Snapshot};
 
 const ADDRESS_PAGES: usize = (1 << 32) / PAGE_ROWS;
@@ -41,9 +41,10 @@ impl KeyHasher {
     /// The hashes of stored rows, in the order of `rows`.
     pub fn stored(&self, layout: &Layout, segment: &Segment, rows: &RowSet) -> Result<Vec<KeyHash>> {
         layout.key.iter().chain(&layout.rank).try_for_each(|&column| segment.column(column).map(drop))?;
-        let mut hashes = Vec::new();
-        for batch in segment.bounded_batches(&layout.key, rows).take_while(|_| !layout.key.is_empty()) {
-            let batch = batch?;
+        let (mut hashes, mut batches) = (Vec::new(), SegmentBatches::new(rows));
+        while !layout.key.is_empty()
+            && let Some(batch) = batches.next(segment, &layout.key)?
+        {
             let columns = layout.key.iter().map(|&column| segment.column(column)?.cells(&batch));
             hashes.append(&mut self.keys(columns.collect::<Result<Vec<_>>>()?.iter().collect()).hashes);
         }
