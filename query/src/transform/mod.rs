@@ -1,0 +1,193 @@
+//! Ingestion transforms and filters: the SQL of queries, applied to batches of decoded rows.
+
+mod expression;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod uses;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{concat, filter_record_batch};
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::physical_expr_common::utils::scatter;
+use gamay_spec::Column;
+use itertools::Itertools;
+
+pub use self::expression::{Expression, compile};
+use crate::QueryError;
+use crate::dialect::convert;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransformError {
+    #[error("the transform for `{column}` is invalid: {cause}")]
+    Transform { column: String, cause: QueryError },
+    #[error("the filter is invalid: {0}")]
+    Filter(QueryError),
+    #[error("`{0}` has more than one transform; keep one")]
+    Duplicate(String),
+    #[error("the transforms for {0} wait for each other's results; break the cycle")]
+    Cycle(String),
+}
+
+/// Rows by number, each with a reason.
+pub type Rejects = Vec<(u32, String)>;
+
+/// Gives values as a column's type, with the rows that do not fit.
+pub type Coerce<'a> = &'a dyn Fn(&ArrayRef, &Column) -> (ArrayRef, Rejects);
+
+/// A table's transforms and filter, planned.
+#[derive(Debug)]
+pub struct Transforms {
+    column_count: usize,
+    source_fields: Vec<Column>,
+    /// In the order in which they run.
+    steps: Vec<Step>,
+    filter: Option<Filter>,
+}
+
+#[derive(Debug)]
+struct Step {
+    name: String,
+    expression: Expression,
+    /// The table's columns, the source fields, and what earlier steps added.
+    input: SchemaRef,
+    /// `None` for a name that only later steps read, which is added after the last column.
+    target: Option<(usize, Column)>,
+    /// Such a step converts the value that its target came with, where others only fill a NULL.
+    reads_itself: bool,
+}
+
+#[derive(Debug)]
+struct Filter {
+    expression: Expression,
+    input: SchemaRef,
+    reads_results: bool,
+}
+
+pub struct Transformed {
+    /// The table's columns, with as many rows as came in.
+    pub rows: RecordBatch,
+    /// The rows that the filter drops. None of them is among the rejects.
+    pub dropped: BooleanBuffer,
+    /// In order, and at most one for each row.
+    pub rejects: Rejects,
+}
+
+impl Transforms {
+    /// The fields outside the schema that the decoder must supply.
+    pub fn source_fields(&self) -> &[Column] {
+        &self.source_fields
+    }
+
+    /// Whether [`Self::apply`] would change nothing.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.filter.is_none()
+    }
+
+    /// # Panics
+    /// If `rows` is not the table's columns followed by the source fields.
+    pub fn apply(&self, rows: &RecordBatch, coerce: Coerce) -> Transformed {
+        let count = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+        let batch = |schema: SchemaRef, columns: &[ArrayRef]| {
+            RecordBatch::try_new_with_options(schema, columns.to_vec(), &count).expect("the columns are as planned")
+        };
+        let (mut columns, mut rejects) = (rows.columns().to_vec(), Rejects::new());
+        for step in &self.steps {
+            let (values, failures) = step.run(&batch(step.input.clone(), &columns), coerce);
+            rejects.extend(failures.into_iter().map(|(row, why)| (row, format!("transform `{}`: {why}", step.name))));
+            match &step.target {
+                Some((index, _)) => columns[*index] = values,
+                None => columns.push(values),
+            }
+        }
+        let dropped = match &self.filter {
+            Some(filter) => filter.run(&batch(filter.input.clone(), &columns), &mut rejects),
+            None => BooleanBuffer::new_unset(rows.num_rows()),
+        };
+        rejects.sort_by_key(|(row, _)| *row);
+        rejects.dedup_by_key(|(row, _)| *row);
+        let table_fields = rows.schema_ref().fields().iter().take(self.column_count).cloned().collect_vec();
+        let schema = Arc::new(arrow::datatypes::Schema::new(table_fields));
+        Transformed { rows: batch(schema, &columns[..self.column_count]), dropped, rejects }
+    }
+}
+
+impl Step {
+    fn run(&self, rows: &RecordBatch, coerce: Coerce) -> (ArrayRef, Rejects) {
+        let Some((index, column)) = &self.target else {
+            return bisect(rows, self.expression.data_type(), &|rows| self.expression.evaluate(rows));
+        };
+        let compute = |rows: &RecordBatch| {
+            let (values, mut rejects) =
+                bisect(rows, self.expression.data_type(), &|rows| self.expression.evaluate(rows));
+            let (values, misfits) = coerce(&values, column);
+            rejects.extend(misfits);
+            (values, rejects)
+        };
+        let given = rows.column(*index);
+        let missing = match given.nulls() {
+            _ if self.reads_itself || given.null_count() == given.len() => return compute(rows),
+            Some(nulls) if nulls.null_count() > 0 => BooleanArray::from(!nulls.inner()),
+            _ => return (given.clone(), Rejects::new()),
+        };
+        let (values, rejects) = compute(&filter_record_batch(rows, &missing).expect("the mask has a bit for each row"));
+        let places = missing.values().set_indices_u32().collect_vec();
+        match scatter(&missing, &values).and_then(|values| Ok(zip(&missing, &values, given)?)) {
+            Ok(merged) => (merged, rejects.into_iter().map(|(row, why)| (places[row as usize], why)).collect()),
+            Err(error) => (given.clone(), places.into_iter().map(|row| (row, error.message().into_owned())).collect()),
+        }
+    }
+}
+
+impl Filter {
+    /// A verdict that may rest on a failed transform does not count: that row is a reject.
+    fn run(&self, rows: &RecordBatch, rejects: &mut Rejects) -> BooleanBuffer {
+        let test = |rows: &RecordBatch| {
+            convert(&self.expression.evaluate(rows)?, &DataType::Boolean).map_err(|e| QueryError::invalid(e.message()))
+        };
+        let (verdicts, failures) = bisect(rows, &DataType::Boolean, &test);
+        let mut dropped = verdicts.as_boolean().iter().map(|verdict| verdict == Some(true)).collect_vec();
+        if self.reads_results {
+            rejects.iter().for_each(|&(row, _)| dropped[row as usize] = false);
+        } else {
+            rejects.retain(|&(row, _)| !dropped[row as usize]);
+        }
+        rejects.extend(failures.into_iter().map(|(row, why)| (row, format!("filter: {why}"))));
+        dropped.into()
+    }
+}
+
+/// Evaluates a batch, halving what fails until the bad rows stand alone. Their values are NULL.
+fn bisect(
+    rows: &RecordBatch,
+    data_type: &DataType,
+    evaluate: &dyn Fn(&RecordBatch) -> Result<ArrayRef, QueryError>,
+) -> (ArrayRef, Rejects) {
+    let (mut parts, mut rejects) = (Vec::new(), Rejects::new());
+    let mut pending: Vec<Range<usize>> = std::iter::once(0..rows.num_rows()).collect();
+    while let Some(range) = pending.pop() {
+        match evaluate(&rows.slice(range.start, range.len())) {
+            Ok(values) => parts.push(values),
+            Err(_) if range.len() > 1 => {
+                let middle = range.start.midpoint(range.end);
+                pending.extend([middle..range.end, range.start..middle]);
+            }
+            Err(error) => {
+                parts.push(new_null_array(data_type, range.len()));
+                rejects.extend(range.map(|row| (row as u32, error.message.clone())));
+            }
+        }
+    }
+    match concat(&parts.iter().map(AsRef::as_ref).collect_vec()) {
+        Ok(values) => (values, rejects),
+        Err(error) => {
+            let all = (0..rows.num_rows() as u32).map(|row| (row, error.to_string()));
+            (new_null_array(data_type, rows.num_rows()), all.collect())
+        }
+    }
+}
