@@ -24,6 +24,7 @@ mod response;
 mod result_schema;
 mod running;
 pub mod scan;
+pub mod transform;
 
 pub use datafusion::common::ScalarValue;
 pub use dialect::parse::MAX_SQL_BYTES;
