@@ -119,13 +119,13 @@ impl Source {
                 builder.push_empty(Cell::Null);
                 span(self.array.as_list::<i64>().offsets(), row).enumerate().try_for_each(|(index, element)| {
                     elements.with_value(element, |value| {
-                        let pushed = builder.push_element(index, value);
+                        let pushed = builder.push_element(index, &value);
                         explain(builder, value, pushed)
                     })
                 })
             }
             _ => self.with_value(row, |value| {
-                let pushed = builder.push(value);
+                let pushed = builder.push(&value);
                 explain(builder, value, pushed)
             }),
         }

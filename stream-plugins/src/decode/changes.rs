@@ -17,7 +17,6 @@ use crate::source::Record;
 pub(super) struct ChangeWriter {
     /// The primary key's columns. Empty unless the table is an upsert table, as no other can delete a row.
     key: Vec<usize>,
-    table_columns: usize,
     is_debezium: bool,
     schemas: Schemas,
     scratch: Scratch,
@@ -32,7 +31,6 @@ impl ChangeWriter {
     pub fn new(table: &Table, debezium: Option<&Debezium>, writer: &mut Writer) -> Result<Self, DecodeError> {
         Ok(Self {
             key: if matches!(table.mode, Mode::Upsert(_)) { table.primary_key.clone() } else { Vec::new() },
-            table_columns: table.columns.len(),
             is_debezium: debezium.is_some(),
             schemas: Schemas::new(debezium, writer)?,
             scratch: Scratch::default(),
@@ -116,7 +114,7 @@ impl ChangeWriter {
         }
         let mut kinds = vec![ChangeKind::Put; rows.len()];
         self.kinds.drain(..).for_each(|(row, kind)| kinds[row] = kind);
-        let unchanged = rows.cells_where(self.table_columns, |cell| cell == Cell::Unchanged);
+        let unchanged = rows.cells_where(rows.columns().len(), |cell| cell == Cell::Unchanged);
         Some(Changes {
             kinds,
             unchanged: unchanged.into_iter().map(|rows| (rows.count_set_bits() > 0).then_some(rows)).collect(),

@@ -38,16 +38,16 @@ pub(super) enum Misfit {
     BatchTooLarge,
 }
 
-#[inline]
-pub(super) fn to_int(value: Value) -> Result<i32, Misfit> {
+#[inline(always)]
+pub(super) fn to_int(value: &Value) -> Result<i32, Misfit> {
     i32::try_from(to_long(value)?).map_err(|_| Misfit::OutOfRange)
 }
 
-#[inline]
-pub(super) fn to_long(value: Value) -> Result<i64, Misfit> {
-    match value {
+#[inline(always)]
+pub(super) fn to_long(value: &Value) -> Result<i64, Misfit> {
+    match *value {
         Value::Int(int) => Ok(int),
-        other => exact_long(other),
+        _ => exact_long(*value),
     }
 }
 
@@ -122,38 +122,38 @@ fn parse_decimal(text: &str) -> Result<(i256, i64), Misfit> {
 }
 
 /// NaN becomes `None`, and adding zero turns -0.0 into 0.0.
-#[inline]
-pub(super) fn to_double(value: Value) -> Result<Option<f64>, Misfit> {
-    let double = match value {
+#[inline(always)]
+pub(super) fn to_double(value: &Value) -> Result<Option<f64>, Misfit> {
+    let double = match *value {
         Value::Double(double) => double,
         Value::Float(float) => float.into(),
         Value::Int(int) => int as f64,
-        other => parse_float(other)?,
+        _ => parse_float(value)?,
     };
     Ok((!double.is_nan()).then_some(double + 0.0))
 }
 
-#[inline]
-pub(super) fn to_float(value: Value) -> Result<Option<f32>, Misfit> {
-    let float = match value {
+#[inline(always)]
+pub(super) fn to_float(value: &Value) -> Result<Option<f32>, Misfit> {
+    let float = match *value {
         Value::Float(float) => float,
         Value::Double(double) if double.is_finite() && (double as f32).is_infinite() => return Err(Misfit::OutOfRange),
         Value::Double(double) => double as f32,
         Value::Int(int) => int as f32,
-        other => parse_float(other)?,
+        _ => parse_float(value)?,
     };
     Ok((!float.is_nan()).then_some(float + 0.0))
 }
 
-#[inline]
-fn parse_float<F: FromStr + Copy + Into<f64>>(value: Value) -> Result<F, Misfit> {
+#[inline(always)]
+fn parse_float<F: FromStr + Copy + Into<f64>>(value: &Value) -> Result<F, Misfit> {
     let parse = |text: &str| match text.parse::<F>() {
         // Only the word may stand for infinity.
         Ok(float) if float.into().is_infinite() && text.contains(char::is_numeric) => Err(Misfit::OutOfRange),
         Ok(float) => Ok(float),
         Err(_) => Err(Misfit::NotNumber),
     };
-    match value {
+    match *value {
         Value::Number(text) => parse(text),
         Value::Text(text) => parse(text.trim()),
         Value::Decimal { .. } => parse(&value.to_string()),
@@ -161,13 +161,13 @@ fn parse_float<F: FromStr + Copy + Into<f64>>(value: Value) -> Result<F, Misfit>
     }
 }
 
-#[inline]
-pub(super) fn to_boolean(value: Value) -> Result<bool, Misfit> {
-    match value {
+#[inline(always)]
+pub(super) fn to_boolean(value: &Value) -> Result<bool, Misfit> {
+    match *value {
         Value::Bool(flag) => Ok(flag),
         Value::Text(text) if text.eq_ignore_ascii_case("true") => Ok(true),
         Value::Text(text) if text.eq_ignore_ascii_case("false") => Ok(false),
-        other => match to_long(other) {
+        _ => match to_long(value) {
             Ok(bit @ (0 | 1)) => Ok(bit == 1),
             _ => Err(Misfit::NotBoolean),
         },
@@ -175,17 +175,17 @@ pub(super) fn to_boolean(value: Value) -> Result<bool, Misfit> {
 }
 
 /// Epoch milliseconds. A finer time falls to the millisecond that holds it.
-#[inline]
-pub(super) fn to_timestamp(value: Value) -> Result<i64, Misfit> {
-    match value {
-        Value::Int(millis) => Ok(millis),
+#[inline(always)]
+pub(super) fn to_timestamp(value: &Value) -> Result<i64, Misfit> {
+    match *value {
+        Value::Int(millis) | Value::Time(millis, TimeKind::MillisAnd { .. }) => Ok(millis),
         Value::Text(text) => gamay_spec::time::parse_timestamp(text).ok_or(Misfit::NotTimestamp),
         Value::Time(days, TimeKind::Date) => days.checked_mul(86_400_000).ok_or(Misfit::OutOfRange),
         Value::Time(count, TimeKind::Timestamp(unit)) => {
             i64::try_from(unit.to_nanos(count).div_euclid(1_000_000)).map_err(|_| Misfit::OutOfRange)
         }
         Value::Bool(_) | Value::Time(_, TimeKind::OfDay(_)) => Err(Misfit::NotTimestamp),
-        other => exact_long(other).map_err(|_| Misfit::NotTimestamp),
+        _ => exact_long(*value).map_err(|_| Misfit::NotTimestamp),
     }
 }
 
@@ -203,14 +203,14 @@ pub(super) enum TextKind {
 }
 
 /// On an error `out` is as it was.
-#[inline]
-pub(super) fn write_text(kind: TextKind, value: Value, out: &mut String) -> Result<(), Misfit> {
+#[inline(always)]
+pub(super) fn write_text(kind: TextKind, value: &Value, out: &mut String) -> Result<(), Misfit> {
     match (kind, value) {
         (TextKind::String, Value::Text(text)) | (TextKind::Json, Value::Json(text)) => {
             out.push_str(text);
             Ok(())
         }
-        _ => convert_text(kind, value, out),
+        _ => convert_text(kind, *value, out),
     }
 }
 

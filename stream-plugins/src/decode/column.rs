@@ -82,7 +82,7 @@ impl ColumnBuilder {
 
     /// Adds a row that holds `value`, or NULL if the value does not fit.
     #[inline(always)]
-    pub fn push(&mut self, value: Value) -> Result<(), Misfit> {
+    pub fn push(&mut self, value: &Value) -> Result<(), Misfit> {
         if self.lists.is_some() {
             self.push_empty(Cell::Null);
             return self.push_element(0, value);
@@ -106,7 +106,7 @@ impl ColumnBuilder {
     }
 
     /// Adds an array's element at `index` to the last row, which began as NULL.
-    pub fn push_element(&mut self, index: usize, value: Value) -> Result<(), Misfit> {
+    pub fn push_element(&mut self, index: usize, value: &Value) -> Result<(), Misfit> {
         let row = self.len() - 1;
         match &mut self.lists {
             Some(lists) => {
@@ -174,6 +174,8 @@ impl ColumnBuilder {
     }
 }
 
+// An explicit tag is quicker to match on than one hidden in a field.
+#[repr(u8)]
 enum Values {
     Int(Vec<i32>),
     Long(Vec<i64>),
@@ -207,7 +209,7 @@ const MAX_BYTES: usize = 1 << 30;
 impl Values {
     /// False where the value amounts to NULL, and nothing was added.
     #[inline(always)]
-    fn push(&mut self, value: Value) -> Result<bool, Misfit> {
+    fn push(&mut self, value: &Value) -> Result<bool, Misfit> {
         if matches!(value, Value::Null) {
             return Ok(false);
         }
@@ -216,7 +218,7 @@ impl Values {
             Self::Long(values) => values.push(coercion::to_long(value)?),
             Self::Float(values) => return Ok(coercion::to_float(value)?.map(|float| values.push(float)).is_some()),
             Self::Double(values) => return Ok(coercion::to_double(value)?.map(|float| values.push(float)).is_some()),
-            Self::Decimal(values, scale) => values.push(coercion::to_decimal(value, *scale)?),
+            Self::Decimal(values, scale) => values.push(coercion::to_decimal(*value, *scale)?),
             Self::Boolean(values) => values.push(coercion::to_boolean(value)?),
             Self::Timestamp(values) => values.push(coercion::to_timestamp(value)?),
             Self::Text(kind, offsets, data) => {
@@ -226,7 +228,7 @@ impl Values {
             }
             Self::Bytes(offsets, data) => {
                 let start = data.len();
-                coercion::write_bytes(value, data)?;
+                coercion::write_bytes(*value, data)?;
                 push_offset(offsets, data.len()).inspect_err(|_| data.truncate(start))?;
             }
         }

@@ -106,11 +106,11 @@ impl CsvReader {
         if rows.columns()[column].is_multi_value() {
             rows.set_empty(column, Cell::Null);
             let elements = text.split(char::from(self.settings.multi_value_delimiter)).filter(|text| !is_null(text));
-            elements.enumerate().for_each(|(index, element)| rows.push_element(column, index, Value::Text(element)));
+            elements.enumerate().for_each(|(index, element)| rows.push_element(column, index, &Value::Text(element)));
         } else {
             // Writers that quote every field give `""` for NULL too, and only text can be empty.
             let may_be_text = field.is_quoted && rows.columns()[column].data_type == gamay_spec::DataType::String;
-            rows.set(column, if is_null(text) && !may_be_text { Value::Null } else { Value::Text(text) });
+            rows.set(column, &if is_null(text) && !may_be_text { Value::Null } else { Value::Text(text) });
         }
     }
 }

@@ -45,11 +45,11 @@ impl Metadata {
                     header(&record, name).into_iter().for_each(|value| set_raw(rows, column, value))
                 }
                 Source::Offset => match records.offset_of(index) {
-                    Some(offset) => rows.set(column, Value::Int(offset)),
-                    None => rows.set(column, Value::Text(&records.position_of(index))),
+                    Some(offset) => rows.set(column, &Value::Int(offset)),
+                    None => rows.set(column, &Value::Text(&records.position_of(index))),
                 },
-                Source::Partition => rows.set(column, Value::Int(partition.into())),
-                Source::Timestamp => rows.set(column, Value::Int(record.timestamp_ms)),
+                Source::Partition => rows.set(column, &Value::Int(partition.into())),
+                Source::Timestamp => rows.set(column, &Value::Int(record.timestamp_ms)),
             }
         }
     }
@@ -64,8 +64,8 @@ fn header<'a>(record: &Record<'a>, name: &str) -> Option<&'a [u8]> {
 /// Sets a column from bytes that have no format: as they are in a BYTES column, and else as text.
 pub(super) fn set_raw(rows: &mut Rows, column: usize, bytes: &[u8]) {
     match str::from_utf8(bytes) {
-        _ if rows.columns()[column].data_type == DataType::Bytes => rows.set(column, Value::Bytes(bytes)),
-        Ok(text) => rows.set(column, Value::Text(text)),
+        _ if rows.columns()[column].data_type == DataType::Bytes => rows.set(column, &Value::Bytes(bytes)),
+        Ok(text) => rows.set(column, &Value::Text(text)),
         Err(_) => rows.refuse(column, Value::Bytes(bytes), Misfit::NotUtf8),
     }
 }

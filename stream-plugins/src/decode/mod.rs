@@ -86,7 +86,7 @@ pub struct Decoded {
 pub struct Changes {
     /// Per row.
     pub kinds: Vec<ChangeKind>,
-    /// Per table column: the source sent a placeholder that means "as it was". The value in `rows` is NULL.
+    /// Per column of `rows`, source fields included: a placeholder came that means "as it was". The value is NULL.
     pub unchanged: Vec<Option<BooleanBuffer>>,
     /// The primary key's columns, a row for each row. Not null on the create half of a key change.
     pub old_keys: Option<RecordBatch>,

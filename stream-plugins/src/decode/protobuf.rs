@@ -11,7 +11,7 @@ use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 
 use super::avro::Input;
 use super::reader::{Key, Name, Nested, Reader, Token};
-use super::value::{self, TimeKind, Unit, Value};
+use super::value::{self, TimeKind, Value};
 use super::{BadRecord, DecodeError};
 
 /// Finds a message type in a `FileDescriptorSet`. With no name, the first of the last file, as imports come first.
@@ -162,7 +162,8 @@ impl<'a> ProtobufReader<'a> {
             "google.protobuf.Timestamp" => {
                 // A count of nanoseconds reaches only from 1677 to 2262, and is seldom what a LONG column wants.
                 let millis = int("seconds").saturating_mul(1000).saturating_add(int("nanos") / 1_000_000);
-                return Ok(Token::Value(Value::Time(millis, TimeKind::Timestamp(Unit::Millis))));
+                let nanos = int("nanos").rem_euclid(1_000_000) as u32;
+                return Ok(Token::Value(Value::Time(millis, TimeKind::MillisAnd { nanos })));
             }
             "google.type.Date" => {
                 let date = chrono::NaiveDate::from_ymd_opt(int("year") as i32, int("month") as u32, int("day") as u32);

@@ -77,10 +77,12 @@ impl Rows {
     }
 
     /// Sets a column of the open row, in place of any earlier value.
+    ///
+    /// Values go by reference from here down, as copying one that was just written stalls the processor.
     #[inline(always)]
-    pub fn set(&mut self, column: usize, value: Value) {
+    pub fn set(&mut self, column: usize, value: &Value) {
         if let Err(misfit) = self.cleared(column).push(value) {
-            self.fault(column, value, misfit);
+            self.fault(column, *value, misfit);
         }
     }
 
@@ -91,9 +93,9 @@ impl Rows {
     }
 
     #[inline]
-    pub fn push_element(&mut self, column: usize, index: usize, value: Value) {
+    pub fn push_element(&mut self, column: usize, index: usize, value: &Value) {
         if let Err(misfit) = self.columns[column].push_element(index, value) {
-            self.fault(column, value, misfit);
+            self.fault(column, *value, misfit);
         }
     }
 

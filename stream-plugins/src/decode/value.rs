@@ -34,6 +34,10 @@ pub(super) enum TimeKind {
     /// Days since 1970.
     Date,
     Timestamp(Unit),
+    /// Milliseconds since 1970, and these nanoseconds more, which only text shows.
+    MillisAnd {
+        nanos: u32,
+    },
     OfDay(Unit),
 }
 
@@ -54,6 +58,7 @@ impl Unit {
 
 impl<'a> Value<'a> {
     /// Refuses thousands of digits, which no column holds and which take long to print.
+    #[inline(always)]
     pub fn decimal(unscaled: &'a [u8], scale: i32) -> Result<Self, BadRecord> {
         const MAX_BYTES: usize = 1024;
         match unscaled.len() {
@@ -111,9 +116,13 @@ pub(super) fn append(out: &mut String, value: impl Display) {
     write!(out, "{value}").expect("writing to a string cannot fail");
 }
 
-#[inline]
+#[inline(always)]
+pub(super) fn needs_escapes(text: &[u8]) -> bool {
+    text.iter().any(|&byte| byte < b' ' || byte == b'"' || byte == b'\\')
+}
+
 pub(super) fn write_json_string(text: &str, out: &mut String) {
-    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+    if needs_escapes(text.as_bytes()) {
         return append(out, serde_json::Value::from(text));
     }
     out.push('"');
@@ -156,6 +165,10 @@ fn write_time(count: i64, kind: TimeKind, f: &mut fmt::Formatter<'_>) -> fmt::Re
         TimeKind::Timestamp(unit) => {
             let (seconds, nanos) = split(unit);
             DateTime::from_timestamp(seconds, nanos).map(|time| write!(f, "{time:?}"))
+        }
+        TimeKind::MillisAnd { nanos } => {
+            let (seconds, whole) = split(Unit::Millis);
+            DateTime::from_timestamp(seconds, whole + nanos).map(|time| write!(f, "{time:?}"))
         }
         // MySQL's TIME is a duration, which may be negative or longer than a day.
         TimeKind::OfDay(unit) => {

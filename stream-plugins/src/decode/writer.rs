@@ -36,7 +36,7 @@ impl Dialect for Plain {
         column: usize,
     ) -> Result<(), BadRecord> {
         match reader.open(node)? {
-            Token::Value(value) => writer.rows.set(column, value),
+            Token::Value(ref value) => writer.rows.set(column, value),
             Token::Nested(nested) => writer.store_nested(reader, nested, column)?,
         }
         Ok(())
@@ -205,17 +205,18 @@ impl Writer {
         column: usize,
     ) -> Result<(), BadRecord> {
         if self.is_one_value(reader, &nested, column)? {
-            self.rows.set(column, Value::Json(reader.json(nested, &mut self.scratch)?));
+            self.rows.set(column, &Value::Json(reader.json(nested, &mut self.scratch)?));
             return Ok(());
         }
         self.rows.set_empty(column, Cell::Null);
         let mut index = 0;
         while let Some(node) = reader.next_element(&mut nested.members)? {
-            let element = match reader.open(node)? {
-                Token::Value(value) => value,
-                Token::Nested(inner) => Value::Json(reader.json(inner, &mut self.scratch)?),
-            };
-            self.rows.push_element(column, index, element);
+            match reader.open(node)? {
+                Token::Value(ref value) => self.rows.push_element(column, index, value),
+                Token::Nested(inner) => {
+                    self.rows.push_element(column, index, &Value::Json(reader.json(inner, &mut self.scratch)?))
+                }
+            }
             index += 1;
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Reads an Avro datum straight from its bytes, by its writer's schema.
 
+mod json;
 mod schema;
 
 pub(super) use schema::{Binary, Schema, Type, TypeId};
@@ -19,7 +20,7 @@ pub(super) struct AvroReader<'a> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Members<'a> {
-    Fields(&'a [(String, TypeId)]),
+    Fields(&'a [(Name, TypeId)]),
     /// The elements of an array or the entries of a map.
     Block {
         item: TypeId,
@@ -39,6 +40,16 @@ impl<'a> AvroReader<'a> {
         Ok(())
     }
 
+    /// The type of the next value: for a union, the one that the input names.
+    #[inline(always)]
+    fn branch(&mut self, id: TypeId) -> Result<TypeId, BadRecord> {
+        match self.schema.get(id) {
+            Type::Union(options) => self.input.choose(options, "the number of a union's branch").copied(),
+            _ => Ok(id),
+        }
+    }
+
+    #[inline(always)]
     fn binary(&mut self, size: Option<usize>, meaning: Binary) -> Result<Value<'_>, BadRecord> {
         let bytes = match size {
             Some(size) => self.input.take(size)?,
@@ -60,7 +71,7 @@ impl<'a> AvroReader<'a> {
     }
 
     /// Counts off one item of an array or map. False at its end.
-    #[inline]
+    #[inline(always)]
     fn next_item(&mut self, remaining: &mut u64) -> Result<bool, BadRecord> {
         if *remaining == 0 {
             let count = self.input.long()?;
@@ -84,31 +95,26 @@ impl<'a> Reader for AvroReader<'a> {
     type Members = Members<'a>;
 
     #[inline(always)]
-    fn open(&mut self, mut id: TypeId) -> Result<Token<'_, Members<'a>>, BadRecord> {
+    fn open(&mut self, id: TypeId) -> Result<Token<'_, Members<'a>>, BadRecord> {
         let nested = |is_object, members| Ok(Token::Nested(Nested { is_object, members }));
-        loop {
-            return Ok(Token::Value(match self.schema.get(id) {
-                Type::Union(options) => {
-                    id = *self.input.choose(options, "the number of a union's branch")?;
-                    continue;
-                }
-                Type::Null => Value::Null,
-                Type::Boolean => Value::Bool(self.input.array::<1>()? != [0]),
-                Type::Integer => Value::Int(self.input.long()?),
-                Type::Time(kind) => Value::Time(self.input.long()?, *kind),
-                Type::Float => Value::Float(f32::from_le_bytes(self.input.array()?)),
-                Type::Double => Value::Double(f64::from_le_bytes(self.input.array()?)),
-                Type::String => Value::Text(self.input.text()?),
-                Type::Binary(size, meaning) => self.binary(*size, *meaning)?,
-                Type::Enum(symbols) => Value::Text(self.input.choose(symbols, "the number of an enum's symbol")?),
-                Type::Array(item) => return nested(false, Members::Block { item: *item, remaining: 0 }),
-                Type::Map(item) => return nested(true, Members::Block { item: *item, remaining: 0 }),
-                Type::Record(fields) => {
-                    self.spend()?;
-                    return nested(true, Members::Fields(fields));
-                }
-            }));
-        }
+        Ok(Token::Value(match self.schema.get(self.branch(id)?) {
+            Type::Union(_) => unreachable!("no union is directly inside another"),
+            Type::Null => Value::Null,
+            Type::Boolean => Value::Bool(self.input.array::<1>()? != [0]),
+            Type::Integer => Value::Int(self.input.long()?),
+            Type::Time(kind) => Value::Time(self.input.long()?, *kind),
+            Type::Float => Value::Float(f32::from_le_bytes(self.input.array()?)),
+            Type::Double => Value::Double(f64::from_le_bytes(self.input.array()?)),
+            Type::String => Value::Text(self.input.text()?),
+            Type::Binary(size, meaning) => self.binary(*size, *meaning)?,
+            Type::Enum(symbols) => Value::Text(self.input.choose(symbols, "the number of an enum's symbol")?),
+            Type::Array(item) => return nested(false, Members::Block { item: *item, remaining: 0 }),
+            Type::Map(item) => return nested(true, Members::Block { item: *item, remaining: 0 }),
+            Type::Record(fields) => {
+                self.spend()?;
+                return nested(true, Members::Fields(fields));
+            }
+        }))
     }
 
     #[inline(always)]
@@ -118,7 +124,7 @@ impl<'a> Reader for AvroReader<'a> {
         expected: Option<&Name>,
     ) -> Result<Option<(Key<'_>, TypeId)>, BadRecord> {
         Ok(match members {
-            Members::Fields(fields) => fields.split_off_first().map(|(name, id)| (Key::of(name, expected), *id)),
+            Members::Fields(fields) => fields.split_off_first().map(|(name, id)| (Key::of(&name.text, expected), *id)),
             Members::Block { item, remaining } => match self.next_item(remaining)? {
                 true => Some((Key::of(self.input.text()?, expected), *item)),
                 false => None,
@@ -126,10 +132,18 @@ impl<'a> Reader for AvroReader<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_element(&mut self, members: &mut Members<'a>) -> Result<Option<TypeId>, BadRecord> {
         let Members::Block { item, remaining } = members else { unreachable!("a record is not an array") };
         Ok(self.next_item(remaining)?.then_some(*item))
+    }
+
+    fn json<'s>(&'s mut self, nested: Nested<Members<'a>>, scratch: &'s mut String) -> Result<&'s str, BadRecord> {
+        let mut bytes = std::mem::take(scratch).into_bytes();
+        bytes.clear();
+        self.write_members(nested, 1, &mut bytes)?;
+        *scratch = String::from_utf8(bytes).map_err(|_| self.input.expected("text in UTF-8"))?;
+        Ok(scratch)
     }
 
     fn finish(&mut self) -> Result<(), BadRecord> {
@@ -165,11 +179,12 @@ impl<'a> Input<'a> {
     /// A zigzag varint.
     #[inline(always)]
     pub fn long(&mut self) -> Result<i64, BadRecord> {
-        let (mut bits, mut shift) = (0_u64, 0);
-        while let Some(&byte) = self.bytes.get(self.position).filter(|_| shift < u64::BITS) {
-            self.position += 1;
+        let (mut bits, mut shift, mut at) = (0_u64, 0, self.position);
+        while let Some(&byte) = self.bytes.get(at).filter(|_| shift < u64::BITS) {
+            at += 1;
             bits |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
+                self.position = at;
                 return Ok((bits >> 1) as i64 ^ -((bits & 1) as i64));
             }
             shift += 7;
@@ -197,7 +212,13 @@ impl<'a> Input<'a> {
 
     #[inline(always)]
     fn text(&mut self) -> Result<&'a str, BadRecord> {
-        str::from_utf8(self.bytes()?).map_err(|_| self.expected("text in UTF-8"))
+        let bytes = self.bytes()?;
+        self.utf8(bytes)
+    }
+
+    #[inline(always)]
+    fn utf8<'b>(&self, bytes: &'b [u8]) -> Result<&'b str, BadRecord> {
+        str::from_utf8(bytes).map_err(|_| self.expected("text in UTF-8"))
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 use serde_json::Value as Json;
 
+use crate::decode::reader::Name;
 use crate::decode::value::{TimeKind, Unit};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +36,7 @@ pub(in crate::decode) enum Type {
     Array(TypeId),
     Map(TypeId),
     Union(Vec<TypeId>),
-    Record(Vec<(String, TypeId)>),
+    Record(Vec<(Name, TypeId)>),
 }
 
 #[derive(Clone, Copy)]
@@ -95,9 +96,11 @@ impl Compiler {
         let type_name = match (json, &json["type"]) {
             (Json::String(name), _) | (_, Json::String(name)) => name.as_str(),
             (Json::Array(options), _) => {
-                let options = options.iter().map(|option| match option {
-                    Json::Array(_) => Err(lacks("no union directly inside a union")),
-                    option => self.compile(option, namespace),
+                let options = options.iter().map(|option| match self.compile(option, namespace)? {
+                    id if matches!(self.schema.get(id), Type::Union(_)) => {
+                        Err(lacks("no union directly inside a union"))
+                    }
+                    id => Ok(id),
                 });
                 let union = Type::Union(options.collect::<Result<_, _>>()?);
                 return Ok(self.add(union, json));
@@ -142,7 +145,7 @@ impl Compiler {
                         let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
                         let fields = json["fields"].as_array().ok_or_else(|| lacks("`fields`"))?.iter().map(|field| {
                             let name = field["name"].as_str().ok_or_else(|| lacks("a `name` for each field"))?;
-                            Ok((name.to_owned(), self.compile(&field["type"], namespace)?))
+                            Ok((Name::new(name), self.compile(&field["type"], namespace)?))
                         });
                         Type::Record(fields.collect::<Result<_, SchemaError>>()?)
                     }

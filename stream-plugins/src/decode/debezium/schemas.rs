@@ -170,14 +170,14 @@ fn avro_fields(schema: &avro::Schema) -> Vec<(&str, Logical)> {
         _ => None,
     };
     let Some(top) = fields(schema.root) else { return Vec::new() };
-    let row = top.iter().find(|(name, _)| name == "after").and_then(|(_, id)| fields(*id)).unwrap_or(top);
+    let row = top.iter().find(|(name, _)| name.text == "after").and_then(|(_, id)| fields(*id)).unwrap_or(top);
     let typed = row.iter().map(|(field, id)| {
         let mut id = schema.without_null(*id);
         if let Type::Array(item) = schema.get(id) {
             id = schema.without_null(*item);
         }
         let (name, parameters) = schema.connect_type(id);
-        (field.as_str(), Logical::of(name, parameters, matches!(schema.get(id), Type::Binary(_, Binary::Bytes))))
+        (field.text.as_str(), Logical::of(name, parameters, matches!(schema.get(id), Type::Binary(_, Binary::Bytes))))
     });
     typed.collect()
 }

@@ -67,10 +67,19 @@ pub(in crate::decode) struct Types {
     pub(super) placeholder: Option<Arc<Placeholder>>,
 }
 
-/// Postgres's `infinity` and `-infinity`: JDBC's milliseconds for it, which may come whatever the unit; the end of the
-/// range, which may come in its place; and the word.
-const INFINITIES: [(i64, i64, &str); 2] =
-    [(9_223_372_036_825_200_000, i64::MAX, "infinity"), (-9_223_372_036_832_400_000, i64::MIN, "-infinity")];
+/// One of Postgres's infinite times, in the forms that it comes in.
+struct Infinity {
+    word: &'static str,
+    /// JDBC's milliseconds for it, which may come whatever the unit.
+    millis: i64,
+    finer: i64,
+    days: i64,
+}
+
+const INFINITIES: [Infinity; 2] = [
+    Infinity { word: "infinity", millis: 9_223_372_036_825_200_000, finer: i64::MAX, days: 2_146_033_979 },
+    Infinity { word: "-infinity", millis: -9_223_372_036_832_400_000, finer: i64::MIN, days: -2_147_472_691 },
+];
 
 #[derive(Debug, thiserror::Error)]
 enum Unreadable {
@@ -102,7 +111,7 @@ impl Dialect for Types {
             Token::Value(value) if is_placeholder(value) => None,
             Token::Value(value) => {
                 match cell.convert(value) {
-                    Ok(converted) => writer.rows.set(column, converted),
+                    Ok(converted) => writer.rows.set(column, &converted),
                     Err(reason) => writer.rows.refuse(column, value, reason),
                 }
                 return Ok(());
@@ -129,7 +138,7 @@ fn count_of(text: &str, kind: TimeKind) -> Option<i64> {
         TimeKind::Date => Some(parse_timestamp(text)?.div_euclid(86_400_000)),
         TimeKind::Timestamp(Unit::Millis) => parse_timestamp(text),
         TimeKind::OfDay(Unit::Millis) => parse_timestamp(&format!("1970-01-01T{text}")),
-        TimeKind::Timestamp(_) | TimeKind::OfDay(_) => None,
+        _ => None,
     }
 }
 
@@ -151,15 +160,20 @@ impl Converter {
     }
 
     fn convert<'a>(&'a mut self, value: Value<'a>) -> Result<Value<'a>, Unreadable> {
-        let infinity = INFINITIES.into_iter().find(|&(millis, end, word)| match (self.logical, value) {
-            (Logical::Time(TimeKind::Timestamp(_)), Value::Int(int) | Value::Time(int, _)) => {
-                int == millis || int == end
-            }
-            (_, Value::Text(text)) => self.data_type == DataType::Timestamp && text == word,
+        let infinity = INFINITIES.iter().find(|infinity| match (self.logical, value) {
+            (Logical::Time(kind), Value::Int(count) | Value::Time(count, _)) => match kind {
+                TimeKind::Date => count == infinity.days,
+                _ => count == infinity.millis || count == infinity.finer,
+            },
+            (_, Value::Text(text)) => self.data_type == DataType::Timestamp && text == infinity.word,
             _ => false,
         });
-        if let Some((millis, _, word)) = infinity {
-            return Ok(if self.data_type == DataType::String { Value::Text(word) } else { Value::Int(millis) });
+        if let Some(infinity) = infinity.filter(|_| !self.is_for_number()) {
+            return Ok(if self.data_type == DataType::Timestamp {
+                Value::Int(infinity.millis)
+            } else {
+                Value::Text(infinity.word)
+            });
         }
         Ok(match (self.logical, value) {
             (Logical::Time(kind), Value::Int(count)) => Value::Time(count, kind),
@@ -227,7 +241,7 @@ impl Converter {
     ) -> Result<(), BadRecord> {
         let Writer { rows, scratch, .. } = writer;
         if nested.is_object {
-            rows.set(column, self.object(reader, nested, scratch)?);
+            rows.set(column, &self.object(reader, nested, scratch)?);
             return Ok(());
         }
         let mut json = rows.columns()[column].takes_arrays_whole().then(|| String::from("["));
@@ -246,11 +260,11 @@ impl Converter {
                     json.push_str(if index > 0 { "," } else { "" });
                     element.write_json(json);
                 }
-                None => rows.push_element(column, index, element),
+                None => rows.push_element(column, index, &element),
             }
         }
         if let Some(json) = json {
-            rows.push_element(column, 0, Value::Json(&(json + "]")));
+            rows.push_element(column, 0, &Value::Json(&(json + "]")));
         }
         Ok(())
     }

@@ -57,6 +57,7 @@ async fn avro_types_fit_columns() {
             "v=11111111-1111-1111-1111-111111111111",
         ),
         (array(json!("int")), [-2, 2, 7, 8, 1, 9, 0].map(long).concat(), "INT[]", "v=[7, 8, 9]"),
+        (array(json!("string")), [long(1), bytes(b"\xff"), long(0)].concat(), "JSON", "! UTF-8"),
         (array(json!("null")), long(i64::MAX), "INT[]", "! expands past"),
         (
             json!({"type": "map", "values": "string"}),
@@ -123,6 +124,14 @@ async fn protobuf_tells_unset_from_default_where_it_can() {
         (b"\x12\x05a", "! failed to decode"),
     ];
     check(&table, &cases).await;
+    for (data_type, expected) in [("LONG", "at=60000"), ("STRING", "at=1970-01-01T00:01:00.000000001Z")] {
+        let table = super::table(
+            &format!("at {data_type}"),
+            "protobuf",
+            json!({"descriptorFile": file.path(), "protoClassName": "shop.Order"}),
+        );
+        check(&table, &[(b"\x32\x04\x08\x3c\x10\x01", expected)]).await;
+    }
 }
 
 #[tokio::test]

@@ -87,6 +87,7 @@ async fn logical_types_come_from_the_schema() {
         (named("time.NanoTimestamp"), json!(1), "STRING", "v=1970-01-01T00:00:00.000000001Z"),
         (named("time.Timestamp"), json!(1), "TIMESTAMP", "v=1970-01-01T00:00:00.001"),
         (named("time.Date"), json!(19723), "TIMESTAMP", "v=2024-01-01T00:00:00"),
+        (named("time.Date"), json!(-2_147_472_691), "STRING", "v=-infinity"),
         (named("time.Date"), json!(19723), "STRING", "v=2024-01-01"),
         (named("time.ZonedTimestamp"), json!("2024-01-01T00:00:00.123456Z"), "TIMESTAMP", "v=2024-01-01T00:00:00.123"),
         (named("time.MicroTime"), json!(-360_001_000_000_i64), "STRING", "v=-100:00:01"),
