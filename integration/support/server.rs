@@ -1,0 +1,127 @@
+//! Runs `gamay serve` on a temporary directory and free ports.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use super::{eventually, run};
+
+const LOG_LINES_SHOWN: usize = 60;
+
+#[derive(Default, Deserialize)]
+struct Addresses {
+    http: String,
+    grpc: String,
+}
+
+/// A server that is killed on drop, and shows its log if the test failed.
+pub struct Server {
+    home: TempDir,
+    flags: Vec<String>,
+    env: Vec<(String, String)>,
+    child: Option<Child>,
+    addresses: Addresses,
+    pub(super) agent: ureq::Agent,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::start_with(&[], &[])
+    }
+
+    /// Starts with more flags for `gamay serve` and more environment variables. Restarts keep them.
+    pub fn start_with(flags: &[&str], env: &[(&str, &str)]) -> Self {
+        let agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .timeout_global(Some(super::PATIENCE))
+            .max_idle_connections(0)
+            .build();
+        let mut server = Self {
+            home: TempDir::new().unwrap(),
+            flags: flags.iter().map(|&flag| flag.to_owned()).collect(),
+            env: env.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            child: None,
+            addresses: Addresses::default(),
+            agent: agent.into(),
+        };
+        server.restart();
+        server
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.home.path().join("data")
+    }
+
+    /// `http://127.0.0.1:PORT`. A restart changes the port.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.addresses.http)
+    }
+
+    /// `127.0.0.1:PORT`. A restart changes the port.
+    pub fn grpc_address(&self) -> &str {
+        &self.addresses.grpc
+    }
+
+    /// All that the server has printed, over all its starts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
+    }
+
+    /// `kill -9`, if it runs.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn terminate(&mut self) -> ExitStatus {
+        let child = self.child.as_mut().expect("the server runs");
+        run(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]));
+        eventually(|| child.try_wait().unwrap().ok_or_else(|| "the server still runs after SIGTERM".to_owned()))
+    }
+
+    /// Starts again on the same directory, after a `kill -9` if it still runs.
+    pub fn restart(&mut self) {
+        self.kill();
+        let addresses = self.data_dir().join("addresses.json");
+        if addresses.exists() {
+            fs::remove_file(&addresses).unwrap();
+        }
+        let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
+        let child = Command::new(env!("CARGO_BIN_EXE_gamay"))
+            .args(["serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--data-dir"])
+            .arg(self.data_dir())
+            .args(&self.flags)
+            .envs(self.env.iter().cloned())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn();
+        let child = self.child.insert(child.unwrap());
+        self.addresses = eventually(|| {
+            assert_eq!(child.try_wait().unwrap(), None, "the server exited while starting");
+            let text = fs::read(&addresses).map_err(|error| format!("no addresses.json: {error}"))?;
+            serde_json::from_slice(&text).map_err(|error| format!("bad addresses.json: {error}"))
+        });
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.home.path().join("log")
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- server log ---\n{}", lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n"));
+        }
+    }
+}
