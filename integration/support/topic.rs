@@ -1,12 +1,13 @@
 //! A Kafka topic that belongs to one test.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::producer::{FutureProducer, FutureRecord};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use super::{PATIENCE, eventually, service, unique_name};
@@ -31,7 +32,7 @@ pub struct Topic {
     pub name: String,
     partitions: i32,
     admin: AdminClient<DefaultClientContext>,
-    producer: FutureProducer,
+    producer: BaseProducer<MustDeliver>,
 }
 
 impl Topic {
@@ -68,13 +69,13 @@ impl Topic {
 
     /// Sends in order, and waits for the broker.
     pub fn produce(&self, records: impl IntoIterator<Item = Record>) {
-        let send = |Record { partition, key, value }| {
-            let mut record = FutureRecord::<str, str>::to(&self.name).partition(partition);
+        for Record { partition, key, value } in records {
+            let mut record = BaseRecord::<str, str>::to(&self.name).partition(partition);
             (record.key, record.payload) = (key.as_deref(), value.as_deref());
-            self.producer.send_result(record).unwrap()
-        };
-        for delivery in records.into_iter().map(send).collect::<Vec<_>>() {
-            block_on(delivery).unwrap().unwrap();
+            self.producer.send(record).unwrap();
+        }
+        while self.producer.in_flight_count() > 0 {
+            self.producer.poll(Duration::from_millis(1));
         }
     }
 
@@ -125,7 +126,19 @@ fn client_config() -> ClientConfig {
     config
 }
 
-fn producer() -> FutureProducer {
+fn producer() -> BaseProducer<MustDeliver> {
     // One request at a time keeps the order through retries.
-    client_config().set("max.in.flight", "1").set("linger.ms", "1").create().unwrap()
+    client_config().set("max.in.flight", "1").set("linger.ms", "1").create_with_context(MustDeliver).unwrap()
+}
+
+struct MustDeliver;
+
+impl ClientContext for MustDeliver {}
+
+impl ProducerContext for MustDeliver {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        result.as_ref().expect("the broker takes the record");
+    }
 }
