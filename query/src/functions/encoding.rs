@@ -16,6 +16,7 @@ pub(super) fn functions() -> Vec<Scalar> {
         digest::<sha1::Sha1>("sha"),
         digest::<sha2::Sha224>("sha224"),
         digest::<sha2::Sha256>("sha256"),
+        digest::<sha2::Sha384>("sha384"),
         digest::<sha2::Sha512>("sha512"),
         scalar("crc32", &[Bytes], Int32, |call| {
             call.rows(|row| Ok(i64::from(crc32fast::hash(row.bytes(0)).cast_signed())))

@@ -78,7 +78,7 @@ fn aggregate(
 ) -> Aggregate {
     Aggregate {
         name: name.to_owned(),
-        other_names: vec![format!("{name}MV")],
+        other_names: vec![format!("{}MV", name.trim_end_matches("MV"))],
         params: Params::new(required),
         returns: returns.into(),
         summarise,
