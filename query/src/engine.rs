@@ -14,6 +14,7 @@ use futures::FutureExt;
 use tokio::runtime::{Handle, Runtime};
 
 use crate::cpu::CpuMeter;
+use crate::deadline::Deadline;
 use crate::planner::{Planned, Planner};
 use crate::quota::Quotas;
 use crate::running::Load;
@@ -111,12 +112,12 @@ impl Engine {
                 self.planner.plan(catalog.as_ref(), &request, Some(&request.parameters))?;
             tables.iter().try_for_each(|table| self.quotas.admit(table, started))?;
             let table_timeout = tables.iter().filter_map(|table| table.query_timeout).min();
-            let timeout = options.timeout.or(table_timeout).unwrap_or(DEFAULT_TIMEOUT);
+            let deadline = Deadline { started, timeout: options.timeout.or(table_timeout).unwrap_or(DEFAULT_TIMEOUT) };
             // One reference is the engine's, and one this query's.
             let spare = if Arc::strong_count(&load) > 2 { 1 } else { self.threads };
             let threads = options.max_threads.map_or(spare, |most| spare.min(most.get()));
 
-            let executable = self.planner.lower(plan, threads).await;
+            let executable = self.planner.lower(plan, threads, deadline).await;
             let batches = executable.and_then(|executable| match explain {
                 Some(kind) => explain::operators(kind, executable),
                 None => executable.execute(),
@@ -124,7 +125,7 @@ impl Engine {
             let batches = batches.map_err(|error| QueryError::from_datafusion(&error, ErrorCode::Planning))?;
             let tables = tables.iter().map(|table| table.name.clone()).collect();
             let progress = Progress { started, tables, cpu: cpu.clone(), scan: scan_stats };
-            Ok(Running::new(schema, batches, progress, timeout, load))
+            Ok(Running::new(schema, batches, progress, deadline, load))
         };
         cpu.measure_future(Box::pin(without_panics(start))).await
     }

@@ -106,7 +106,7 @@ impl QueryError {
             },
             DataFusionError::Internal(detail) => Self::new(ErrorCode::Internal, detail),
             DataFusionError::NotImplemented(what) => Self::new(ErrorCode::Planning, format!("not supported: {what}")),
-            other => Self::new(code, other.message()),
+            other => Self::new(code, other.message().replace("While expanding wildcard, ", "")),
         }
     }
 }

@@ -11,6 +11,7 @@
 //! | [`scan`] | Which rows of a snapshot match, and how are they read? |
 
 mod cpu;
+mod deadline;
 mod dialect;
 mod engine;
 mod error;
@@ -24,6 +25,8 @@ mod response;
 mod result_schema;
 mod running;
 pub mod scan;
+#[cfg(test)]
+mod tests;
 pub mod transform;
 
 pub use datafusion::common::ScalarValue;

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -13,6 +13,7 @@ use serde::{Serialize, Serializer};
 use tokio::time::Sleep;
 
 use crate::cpu::CpuMeter;
+use crate::deadline::Deadline;
 use crate::scan::ScanStats;
 use crate::{ErrorCode, QueryError, ResultSchema};
 
@@ -59,7 +60,7 @@ impl Progress {
 pub struct Running {
     schema: ResultSchema,
     progress: Progress,
-    timeout: Duration,
+    deadline: Deadline,
     /// `None` once the query has ended.
     work: Option<Work>,
 }
@@ -79,10 +80,10 @@ impl Running {
         schema: ResultSchema,
         batches: SendableRecordBatchStream,
         progress: Progress,
-        timeout: Duration,
+        deadline: Deadline,
         load: Load,
     ) -> Self {
-        Self { schema, progress, timeout, work: Some(Work { batches, alarm: None, _load: load }) }
+        Self { schema, progress, deadline, work: Some(Work { batches, alarm: None, _load: load }) }
     }
 
     pub fn schema(&self) -> &ResultSchema {
@@ -106,43 +107,32 @@ impl Stream for Running {
     type Item = Result<RecordBatch, QueryError>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { schema, progress, timeout, work: slot } = self.get_mut();
-        let Some(work) = slot else { return Poll::Ready(None) };
-        let remaining = timeout.saturating_sub(progress.started.elapsed());
-        progress
-            .cpu
-            .measure(|| {
-                let poll =
-                    || work.batches.poll_next_unpin(context).map(|next| next.map(|batch| schema.conform(batch?)));
-                let next = match (!remaining.is_zero()).then(|| catch_unwind(AssertUnwindSafe(poll))) {
-                    None => Some(Err(timed_out(*timeout))),
-                    Some(Err(panic)) => Some(Err(QueryError::panicked(panic))),
-                    Some(Ok(Poll::Ready(next))) => next
-                        .map(|batch| batch.map_err(|error| QueryError::from_datafusion(&error, ErrorCode::Execution))),
-                    Some(Ok(Poll::Pending)) => {
-                        let remaining = timeout.saturating_sub(progress.started.elapsed());
-                        let alarm = work.alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(remaining)));
-                        if alarm.poll_unpin(context).is_pending() {
-                            return Poll::Pending;
-                        }
-                        Some(Err(timed_out(*timeout)))
-                    }
-                };
-                Poll::Ready(next)
-            })
-            .map(|next| {
-                if !matches!(next, Some(Ok(_))) {
-                    progress.cpu.measure(|| *slot = None);
-                }
-                next
-            })
+        let Self { schema, progress, deadline, work: slot } = self.get_mut();
+        progress.cpu.measure(|| {
+            let Some(work) = slot else { return Poll::Ready(None) };
+            let polled = catch_unwind(AssertUnwindSafe(|| work.poll(schema, *deadline, context)));
+            let next = ready!(polled.unwrap_or_else(|panic| Poll::Ready(Err(QueryError::panicked(panic))))).transpose();
+            if !matches!(next, Some(Ok(_))) {
+                *slot = None;
+            }
+            Poll::Ready(next)
+        })
     }
 }
 
-fn timed_out(timeout: Duration) -> QueryError {
-    let millis = timeout.as_millis();
-    QueryError::new(
-        ErrorCode::Timeout,
-        format!("the query timed out after {millis} ms: narrow it, or raise `timeoutMs`"),
-    )
+impl Work {
+    fn poll(
+        &mut self,
+        schema: &ResultSchema,
+        deadline: Deadline,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<RecordBatch>, QueryError>> {
+        deadline.check()?;
+        if let Poll::Ready(next) = self.batches.poll_next_unpin(context) {
+            let batch = next.map(|batch| schema.conform(batch?)).transpose();
+            return Poll::Ready(batch.map_err(|error| QueryError::from_datafusion(&error, ErrorCode::Execution)));
+        }
+        let alarm = self.alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(deadline.remaining())));
+        alarm.poll_unpin(context).map(|()| Err(deadline.error()))
+    }
 }

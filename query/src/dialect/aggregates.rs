@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
+use datafusion::functions::core::expr_fn::r#struct;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition};
 
@@ -12,6 +14,13 @@ use crate::functions::{Functions, Meanings};
 
 impl Scope<'_> {
     pub fn aggregate_call(&self, mut call: AggregateFunction) -> Result<Expr> {
+        let params = &mut call.params;
+        if call.func.name() == "count" && params.distinct && params.args.len() > 1 {
+            // It counts the combinations that have no NULL.
+            let complete = params.args.iter().cloned().map(Expr::is_not_null);
+            params.filter = complete.chain(params.filter.take().map(|filter| *filter)).reduce(Expr::and).map(Box::new);
+            params.args = vec![r#struct(std::mem::take(&mut params.args))];
+        }
         let gives_millis = self.resolve(&mut call.func, &mut call.params.args, &mut call.params.distinct)?;
         self.finish(Expr::AggregateFunction(call), gives_millis)
     }
@@ -24,6 +33,12 @@ impl Scope<'_> {
             }
             WindowFunctionDefinition::WindowUDF(_) => false,
         };
+        // The same values, from functions that can also slide.
+        match fun.name() {
+            "bool_and" => *fun = min_udaf().into(),
+            "bool_or" => *fun = max_udaf().into(),
+            _ => {}
+        }
         self.finish(Expr::WindowFunction(call), gives_millis)
     }
 

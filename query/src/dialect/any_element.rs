@@ -17,14 +17,14 @@ use crate::functions::{Functions, Meanings};
 use crate::planner::physical_expression;
 
 /// The operands have the type of the list's elements. `test` is one that [`element_test`] knows.
-pub(crate) fn any_element(list: Expr, test: &str, operands: impl IntoIterator<Item = Expr>) -> Expr {
+pub(super) fn any_element(list: Expr, test: &str, operands: impl IntoIterator<Item = Expr>) -> Expr {
     static FUNCTION: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| Arc::new(AnyElement.into()));
     let args = [list, lit(test)].into_iter().chain(operands).collect();
     Expr::ScalarFunction(ScalarFunction::new_udf(FUNCTION.clone(), args))
 }
 
 /// What `any_element` asks of one element.
-pub(crate) fn element_test(element: Expr, test: &str, operands: &[Expr]) -> Result<Expr> {
+fn element_test(element: Expr, test: &str, operands: &[Expr]) -> Result<Expr> {
     Ok(match (test, operands) {
         ("=", [other]) => element.eq(other.clone()),
         ("<", [other]) => element.lt(other.clone()),

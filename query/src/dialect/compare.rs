@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, i256};
 use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::expr::{InList, ScalarFunction};
-use datafusion::logical_expr::{Between, Expr, Like, Operator, ScalarUDF, binary_expr, lit};
+use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
+use datafusion::logical_expr::{Between, Expr, Like, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, lit};
 use itertools::Itertools;
 
 use super::any_element::any_element;
 use super::convert::{DEFAULT_SCALE, TIMESTAMP, convert_value, decimal, scale};
+use super::tables::declared_type;
 use super::typed::{Operand, Scope, element_type};
 use crate::functions::Meanings;
 use crate::result_schema::pinot_name;
@@ -133,6 +134,18 @@ impl Scope<'_> {
         })
     }
 
+    pub fn in_subquery(&self, InSubquery { expr, mut subquery, negated }: InSubquery) -> Result<Expr> {
+        let (subject, (table, field)) = (self.operand(*expr)?, subquery.subquery.schema().qualified_field(0));
+        let value = Operand { expr: Expr::Column((table, field).into()), data_type: field.data_type().clone() };
+        let common = common_type(&subject.data_type, &value.data_type);
+        if let Some(common) = common.as_ref().filter(|&common| *common != value.data_type) {
+            subquery.subquery =
+                Arc::new(LogicalPlanBuilder::from(subquery.subquery).project([value.to(common)?])?.build()?);
+        }
+        let common = common.unwrap_or_else(|| subject.data_type.clone());
+        Ok(Expr::InSubquery(InSubquery::new(Box::new(subject.to(&common)?), subquery, negated)))
+    }
+
     pub fn between(&self, Between { expr, negated, low, high }: Between) -> Result<Expr> {
         let (subject, low, high) = (Subject::new(self.operand(*expr)?), self.folded(*low)?, self.folded(*high)?);
         let (subject, bounds) =
@@ -184,6 +197,12 @@ impl Scope<'_> {
         Ok((operand.to(&data_type)?, multi_value))
     }
 
+    /// UUIDs are held as lower-case text.
+    fn is_uuid(&self, expr: &Expr) -> bool {
+        expr.try_as_col().and_then(|column| declared_type(&self.rules.tables, &column.name))
+            == Some(gamay_spec::DataType::Uuid)
+    }
+
     /// Restates `subject op other` with a literal of the subject's type, if `other` is a literal that allows it.
     ///
     /// What no value can pass becomes `< least`. Otherwise `=`, `>=` and `<=` keep their operator.
@@ -192,6 +211,12 @@ impl Scope<'_> {
         let as_it_is = || Ok(Some((op, other.clone().to(to)?)));
         let is_time = matches!(from, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64);
         match to {
+            DataType::Utf8
+                if let Some(Some(text)) = value.try_as_str()
+                    && self.is_uuid(&subject.operand.expr) =>
+            {
+                Ok(Some((op, lit(text.to_ascii_lowercase()))))
+            }
             _ if from == to || value.is_null() => as_it_is(),
             _ if from.is_nested() => Ok(None),
             DataType::Timestamp(..) if *to == TIMESTAMP && (from.is_string() || is_time) => as_it_is(),

@@ -5,15 +5,17 @@
 //! ([`typed`]) then run inside DataFusion's planner, so that every expression has its final type from the start.
 
 mod aggregates;
-pub(crate) mod any_element;
+mod any_element;
 mod arithmetic;
 mod compare;
 mod convert;
+mod lookup;
 pub(crate) mod names;
 pub(crate) mod output_names;
 pub(crate) mod parse;
 pub(crate) mod rewrite;
 mod select;
+mod sources;
 pub(crate) mod survey;
 mod syntax;
 pub(crate) mod tables;

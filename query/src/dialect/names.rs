@@ -14,8 +14,8 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 use itertools::Itertools;
 
-use super::survey::constraint;
-use super::syntax::{Flow, arguments, is_named, last_part, take, text, visit};
+use super::syntax::{Flow, arguments, constraint, is_named, last_part, take, text, visit};
+use crate::scan::VIRTUAL_COLUMNS;
 use crate::{ErrorCode, QueryError};
 
 pub(crate) struct Names {
@@ -54,7 +54,7 @@ impl Names {
 
     /// The virtual columns that the statement mentions.
     pub(super) fn virtual_columns(&self) -> impl Iterator<Item = &str> {
-        ["$docId", "$hostName", "$segmentName"].into_iter().filter_map(|name| self.spelling(name))
+        VIRTUAL_COLUMNS.into_iter().filter_map(|(name, _)| self.spelling(name))
     }
 
     pub fn unknown_column(&self, qualifier: Option<&str>, name: &str) -> QueryError {
@@ -93,12 +93,20 @@ impl Names {
 
     fn spell_join_columns(&mut self, from: &mut TableWithJoins) {
         for join in &mut from.joins {
-            if let Some(JoinConstraint::Using(columns)) = constraint(&mut join.join_operator) {
-                for column in columns {
-                    let mut name = last_part(column).clone();
-                    self.spell(&mut name);
-                    *column = name.into();
+            match constraint(&mut join.join_operator) {
+                Some(JoinConstraint::Using(columns)) => {
+                    for column in columns {
+                        let mut name = last_part(column).clone();
+                        self.spell(&mut name);
+                        *column = name.into();
+                    }
                 }
+                // It may use any column.
+                Some(JoinConstraint::Natural) => {
+                    let own = self.columns().filter(|name| !name.starts_with('$')).map(Ident::new).collect_vec();
+                    own.into_iter().for_each(|mut name| self.spell(&mut name));
+                }
+                _ => {}
             }
         }
     }

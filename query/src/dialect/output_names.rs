@@ -1,20 +1,26 @@
 //! The names of a result's columns: `count(*)`, `plus(a,'1')`.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query,
-    SelectItem, UnaryOperator, Value,
+    SelectItem, UnaryOperator, Value, visit_expressions,
 };
 use itertools::Itertools;
 
 use super::names::Names;
+use super::select::OUTPUT_QUOTE;
 use super::syntax::{column_name, first_select, last_part};
 use crate::functions::{Meanings, canonical};
 
 /// What the client sees for each item of the select list, wildcards aside. Call it before names are respelt.
 pub(crate) fn shown(query: &Query, names: &Names, meanings: Meanings) -> Vec<String> {
     let Some(select) = first_select(query) else { return Vec::new() };
-    let name = |item: &SelectItem| match item {
+    let name = |(at, item): (usize, &SelectItem)| match item {
         SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+        SelectItem::UnnamedExpr(expr) if visit_expressions(expr, stop_at_subquery).is_break() => {
+            Some(format!("EXPR${at}"))
+        }
         SelectItem::UnnamedExpr(expr) => Some(match (expr, column_name(expr)) {
             (_, Some(written)) if meanings == Meanings::MultiStage => written.value.clone(),
             (Expr::Value(literal), _) if select.from.is_empty() => literal_text(&literal.value),
@@ -22,13 +28,20 @@ pub(crate) fn shown(query: &Query, names: &Names, meanings: Meanings) -> Vec<Str
         }),
         _ => None,
     };
-    select.projection.iter().filter_map(name).collect()
+    select.projection.iter().enumerate().filter_map(name).collect()
+}
+
+fn stop_at_subquery(expr: &Expr) -> ControlFlow<()> {
+    match expr {
+        Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    }
 }
 
 /// What the plan calls the same items, once the query has been rewritten.
 pub(crate) fn planned(query: &Query) -> Vec<String> {
     let alias = |item: &SelectItem| match item {
-        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+        SelectItem::ExprWithAlias { alias, .. } if alias.quote_style != Some(OUTPUT_QUOTE) => Some(alias.value.clone()),
         _ => None,
     };
     first_select(query).into_iter().flat_map(|select| &select.projection).filter_map(alias).collect()

@@ -1,11 +1,12 @@
 //! SQL text to a syntax tree, with what Pinot allows around a query: `SET`, `EXPLAIN PLAN FOR` and `OPTION`.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
-use datafusion::sql::sqlparser::dialect::Dialect;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query};
+use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::syntax::binary;
 use crate::{ErrorCode, QueryError, Span};
 
 /// The longest SQL text.
@@ -97,6 +98,7 @@ fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, usize), QueryError> {
                 *name = format!("${parameters}");
             }
             Token::Placeholder(name) => token.token = Token::make_word(name, Some('"')),
+            Token::UnicodeStringLiteral(text) => token.token = Token::SingleQuotedString(std::mem::take(text)),
             Token::Word(word) => match word.keyword {
                 // Plain functions or column names in Pinot.
                 Keyword::SUBSTR | Keyword::CEIL | Keyword::FLOOR | Keyword::CONVERT | Keyword::TOP => {
@@ -107,6 +109,14 @@ fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, usize), QueryError> {
                 }
                 Keyword::INTERVAL if !matches!(next, Token::SingleQuotedString(_) | Token::Number(..)) => {
                     word.keyword = Keyword::NoKeyword;
+                }
+                Keyword::MINUS
+                    if matches!(
+                        rest.first().map(keyword),
+                        Some(Keyword::SELECT | Keyword::ALL | Keyword::DISTINCT)
+                    ) =>
+                {
+                    word.keyword = Keyword::EXCEPT;
                 }
                 // The parser knows no LEFT ASOF JOIN, so its flag for GLOBAL joins stands for LEFT.
                 Keyword::LEFT if rest.first().map(keyword) == Some(Keyword::ASOF) => word.keyword = Keyword::GLOBAL,
@@ -174,6 +184,33 @@ fn parse_explain(parser: &mut Parser) -> Option<Explain> {
     Some(explain)
 }
 
+/// `BETWEEN SYMMETRIC` takes its bounds in either order. `BETWEEN ASYMMETRIC` is the usual kind.
+fn parse_qualified_between(
+    parser: &mut Parser,
+    subject: &Expr,
+    negated: bool,
+    symmetric: bool,
+) -> Result<Expr, ParserError> {
+    // Operands are copied, which nesting would make exponential.
+    const MAX_COPIED_BYTES: usize = 1000;
+    (0..2 + usize::from(negated)).for_each(|_| parser.advance_token());
+    let precedence = Pinot.prec_value(Precedence::Between);
+    let low = parser.parse_subexpr(precedence)?;
+    parser.expect_keyword_is(Keyword::AND)?;
+    let high = parser.parse_subexpr(precedence)?;
+    if format!("{subject}{low}{high}").len() > MAX_COPIED_BYTES {
+        return Err(ParserError::ParserError(
+            "BETWEEN SYMMETRIC takes only short operands: use LEAST and GREATEST".into(),
+        ));
+    }
+    let between = |low: &Expr, high: &Expr| {
+        let [expr, low, high] = [subject, low, high].map(|operand| Box::new(operand.clone()));
+        Expr::Between { expr, negated, low, high }
+    };
+    let either = if negated { BinaryOperator::And } else { BinaryOperator::Or };
+    Ok(if symmetric { binary(between(&low, &high), either, between(&high, &low)) } else { between(&low, &high) })
+}
+
 fn expect_end(parser: &Parser) -> Result<(), ParserError> {
     match parser.peek_token_ref() {
         TokenWithSpan { token: Token::EOF, .. } => Ok(()),
@@ -218,6 +255,16 @@ impl Dialect for Pinot {
             }
             _ => None,
         }
+    }
+
+    fn parse_infix(&self, parser: &mut Parser, subject: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
+        let negated = keyword(parser.peek_token_ref()) == Keyword::NOT;
+        let [between, kind] = [0, 1].map(|ahead| parser.peek_nth_token_ref(usize::from(negated) + ahead));
+        let Token::Word(kind) = &kind.token else { return None };
+        let symmetric = kind.value.eq_ignore_ascii_case("symmetric");
+        let applies =
+            keyword(between) == Keyword::BETWEEN && (symmetric || kind.value.eq_ignore_ascii_case("asymmetric"));
+        applies.then(|| parse_qualified_between(parser, subject, negated, symmetric))
     }
 
     /// A syntax error under one of these is final. Retrying it as a function call would double the work per level.

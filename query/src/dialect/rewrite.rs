@@ -3,9 +3,9 @@
 use std::mem;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Join,
-    JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderByKind, Query, Select, SetExpr, TableFactor,
-    UnaryOperator, Value, VisitMut, VisitorMut,
+    BinaryOperator, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments, Ident, Join, JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderByKind, Query, Select,
+    SetExpr, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::names::Names;
@@ -80,6 +80,14 @@ impl VisitorMut for Rewrite<'_, '_> {
             let limit = fetch.quantity.or_else(|| Some(number(1)));
             query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
         }
+        let counts = match &mut query.limit_clause {
+            Some(LimitClause::LimitOffset { limit, offset, .. }) => {
+                [limit.as_mut(), offset.as_mut().map(|skip| &mut skip.value)]
+            }
+            Some(LimitClause::OffsetCommaLimit { offset, limit }) => [Some(limit), Some(offset)],
+            None => [None, None],
+        };
+        counts.into_iter().flatten().for_each(|count| Hook::RowCount.wrap(count));
         let order_by = match query.order_by.as_mut().map(|order_by| &mut order_by.kind) {
             Some(OrderByKind::Expressions(keys)) => keys.as_mut_slice(),
             _ => &mut [],
@@ -93,8 +101,21 @@ impl VisitorMut for Rewrite<'_, '_> {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Flow {
-        let TableFactor::NestedJoin { table_with_joins, .. } = factor else { return Flow::Continue(()) };
-        flow(table_with_joins.joins.iter_mut().try_for_each(rewrite_as_of))
+        match factor {
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                flow(table_with_joins.joins.iter_mut().try_for_each(rewrite_as_of))
+            }
+            TableFactor::UNNEST { array_exprs, with_ordinality, .. } if *with_ordinality => {
+                let lengths =
+                    array_exprs.iter().map(|array| call("coalesce", [call("cardinality", [array.clone()]), number(0)]));
+                let mut longest = call("greatest", lengths.chain([number(0)]));
+                Hook::Places.wrap(&mut longest);
+                array_exprs.push(longest);
+                *with_ordinality = false;
+                Flow::Continue(())
+            }
+            _ => Flow::Continue(()),
+        }
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
@@ -109,6 +130,21 @@ impl VisitorMut for Rewrite<'_, '_> {
             Expr::Substring { expr: whole, substring_from, substring_for, .. } => {
                 let from = substring_from.take().map_or_else(|| number(1), |from| *from);
                 *expr = call("substring", [take(whole), from].into_iter().chain(substring_for.take().map(|len| *len)));
+            }
+            Expr::Function(function) if is_named(function, "listagg") && !function.within_group.is_empty() => {
+                function.name = Ident::new("string_agg").into();
+                if let FunctionArguments::List(list) = &mut function.args {
+                    list.clauses.push(FunctionArgumentClause::OrderBy(mem::take(&mut function.within_group)));
+                }
+            }
+            // DataFusion would take these, and mean something else than standard SQL does.
+            Expr::SimilarTo { .. } => {
+                return Flow::Break(QueryError::invalid("SIMILAR TO is not supported: use REGEXP_LIKE"));
+            }
+            Expr::AtTimeZone { .. } => {
+                return Flow::Break(QueryError::invalid(
+                    "AT TIME ZONE is not supported: give the zone to a time function",
+                ));
             }
             Expr::Extract { field, expr: time, .. } => {
                 let function = match field {
@@ -138,6 +174,7 @@ impl VisitorMut for Rewrite<'_, '_> {
                 _ => {}
             },
             Expr::InList { .. }
+            | Expr::InSubquery { .. }
             | Expr::Between { .. }
             | Expr::Like { .. }
             | Expr::ILike { .. }

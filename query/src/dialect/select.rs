@@ -1,24 +1,23 @@
-//! Rewrites one `SELECT`: its aliases, multi-value keys, `lookUp`s and wildcards.
+//! Rewrites one `SELECT`: above all, how its clauses refer to each other.
 
 use std::collections::HashSet;
 use std::mem;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Distinct, ExceptSelectItem, Expr, GroupByExpr, Ident, Join, JoinConstraint, JoinOperator,
-    OrderByExpr, Select, SelectItem, SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, Value,
-    WildcardAdditionalOptions,
+    BinaryOperator, Distinct, Expr, GroupByExpr, Ident, Join, OrderByExpr, Select, SelectItem, Value,
 };
-use itertools::Itertools;
 
-use super::names::{Names, alias_of};
-use super::syntax::{Step, alias, arguments, binary, column_name, is_named, last_part, number, take, walk};
-use super::tables::{Tables, lookup_column, reference_number};
+use super::lookup::{extract_lookup, lookup_join};
+use super::names::Names;
+use super::sources::Sources;
+use super::syntax::{Step, binary, call, column_name, last_part, number, take, walk};
+use super::tables::Tables;
 use super::typed::Hook;
 use crate::functions::Functions;
 use crate::{ErrorCode, QueryError};
 
 /// A quote that SQL cannot have. It marks a name as that of an output, not of a column in `FROM`.
-const OUTPUT_QUOTE: char = '[';
+pub(super) const OUTPUT_QUOTE: char = '[';
 
 /// The expression nodes that replacing aliases may add to one `SELECT`.
 const MAX_EXPANSION: usize = 200_000;
@@ -44,20 +43,35 @@ pub(super) struct SelectRewrite<'a> {
 impl SelectRewrite<'_> {
     /// The outputs of the `outermost` select are named apart from the plan, so the plan may call them anything.
     pub fn run(mut self, outermost: bool, tables: &mut Tables) -> Result<(), QueryError> {
+        let sources = Sources::of(&mut self.select.from, tables, self.names)?;
         let lookups = self.extract_lookups(tables)?;
-        if !lookups.is_empty() || self.names.virtual_columns().next().is_some() {
-            self.narrow_wildcards();
-        }
+        let hides_columns = !lookups.is_empty() || self.names.virtual_columns().next().is_some();
         match self.select.from.last_mut() {
             Some(from) => from.joins.extend(lookups),
             None if lookups.is_empty() => {}
             None => return Err(QueryError::invalid("lookUp needs a query with a FROM")),
         }
+        self.normalize_grouping();
         let items = self.name_items(outermost);
         self.resolve_aliases(&items)?;
+        self.each_expression(|expr| sources.resolve_shared_columns(expr));
         self.mark_keys();
         self.mark_shadowed_columns(&items);
+        if hides_columns || sources.share_columns() {
+            sources.expand_wildcards(&mut self.select.projection, self.names);
+        }
         Ok(())
+    }
+
+    /// `GROUP BY (a, b)` is `GROUP BY a, b`, and `HAVING` alone makes one group of all rows.
+    fn normalize_grouping(&mut self) {
+        let GroupByExpr::Expressions(keys, _) = &mut self.select.group_by else { return };
+        let flat = |key| if let Expr::Tuple(keys) = key { keys } else { vec![key] };
+        *keys = mem::take(keys).into_iter().flat_map(flat).collect();
+        if let Some(having) = self.select.having.as_mut().filter(|_| keys.is_empty()) {
+            let aggregates = binary(call("count", [number(1)]), BinaryOperator::GtEq, number(0));
+            *having = binary(take(having), BinaryOperator::And, aggregates);
+        }
     }
 
     /// Gives every item an alias of its own. The items are returned only if another clause could refer to them.
@@ -158,48 +172,17 @@ impl SelectRewrite<'_> {
             .chain(self.order_by.iter_mut().map(|key| &mut key.expr))
     }
 
+    fn each_expression(&mut self, mut action: impl FnMut(&mut Expr)) {
+        let Select { projection, selection, .. } = self.select;
+        projection.iter_mut().filter_map(item_expr).chain(selection).for_each(&mut action);
+        self.later_clauses().for_each(action);
+    }
+
     /// Replaces each `lookUp` with a column, and returns the joins that bring those columns.
     fn extract_lookups(&mut self, tables: &mut Tables) -> Result<Vec<Join>, QueryError> {
         let mut calls = Vec::new();
-        let mut extract = |expr: &mut Expr| {
-            walk(expr, |expr| extract_lookup(expr, &mut calls));
-        };
-        self.select
-            .projection
-            .iter_mut()
-            .filter_map(item_expr)
-            .chain(&mut self.select.selection)
-            .for_each(&mut extract);
-        self.later_clauses().for_each(extract);
+        self.each_expression(|expr| walk(expr, |expr| extract_lookup(expr, &mut calls)));
         calls.into_iter().enumerate().map(|(number, call)| lookup_join(call, number, tables)).collect()
-    }
-
-    /// Keeps virtual and looked-up columns out of `*`.
-    fn narrow_wildcards(&mut self) {
-        let mut sources = Vec::new();
-        self.select.from.iter_mut().for_each(|from| collect_sources(from, &mut sources));
-        let narrowed = |table: &Ident, options: &WildcardAdditionalOptions| {
-            let mut options = options.clone();
-            let is_table = sources.iter().any(|(name, is_table)| name == table && *is_table);
-            for column in self.names.virtual_columns().filter(|_| is_table).map(Ident::new) {
-                match &mut options.opt_except {
-                    Some(except) => except.additional_elements.push(column),
-                    none => *none = Some(ExceptSelectItem { first_element: column, additional_elements: Vec::new() }),
-                }
-            }
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table.clone().into()), options)
-        };
-        for item in mem::take(&mut self.select.projection) {
-            match &item {
-                SelectItem::Wildcard(options) if !sources.is_empty() => {
-                    self.select.projection.extend(sources.iter().map(|(table, _)| narrowed(table, options)));
-                }
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
-                    self.select.projection.push(narrowed(last_part(table), options));
-                }
-                _ => self.select.projection.push(item),
-            }
-        }
     }
 }
 
@@ -298,7 +281,6 @@ fn group_keys(group_by: &mut GroupByExpr) -> &mut [Expr] {
 fn each_key(key: &mut Expr, action: &mut impl FnMut(&mut Expr)) {
     match key {
         Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => sets.iter_mut().flatten().for_each(action),
-        Expr::Tuple(keys) => keys.iter_mut().for_each(action),
         key => action(key),
     }
 }
@@ -323,71 +305,4 @@ fn same(left: &Expr, right: &Expr) -> bool {
 
 fn is_aggregate(expr: &Expr, functions: &Functions) -> bool {
     matches!(expr, Expr::Function(call) if call.over.is_none() && functions.aggregate(&last_part(&call.name).value).is_some())
-}
-
-/// The name of everything in a `FROM`, and whether it is a table.
-fn collect_sources(from: &mut TableWithJoins, sources: &mut Vec<(Ident, bool)>) {
-    for factor in [&mut from.relation].into_iter().chain(from.joins.iter_mut().map(|join| &mut join.relation)) {
-        let is_table = matches!(factor, TableFactor::Table { name, .. } if reference_number(name).is_some());
-        match factor {
-            TableFactor::NestedJoin { table_with_joins, alias: None } => collect_sources(table_with_joins, sources),
-            _ => sources.extend(alias_of(factor).map(|alias| (alias.name.clone(), is_table))),
-        }
-    }
-}
-
-fn lookup_table(number: usize) -> String {
-    format!("$dimension{number}")
-}
-
-fn looked_up(number: usize, place: usize) -> Expr {
-    Expr::CompoundIdentifier(vec![Ident::new(lookup_table(number)), Ident::new(lookup_column(place))])
-}
-
-/// `calls` holds the arguments of each distinct call, inner calls first.
-fn extract_lookup(expr: &mut Expr, calls: &mut Vec<Vec<Expr>>) -> Step {
-    let Expr::Function(function) = expr else { return Step::Into };
-    if !is_named(function, "lookup") {
-        return Step::Into;
-    }
-    let mut args = arguments(function).into_iter().map(take).collect_vec();
-    args.iter_mut().for_each(|arg| walk(arg, |arg| extract_lookup(arg, calls)));
-    let number = calls.iter().position(|call| *call == args).unwrap_or_else(|| {
-        calls.push(args);
-        calls.len() - 1
-    });
-    *expr = looked_up(number, 0);
-    Step::Over
-}
-
-fn lookup_join(args: Vec<Expr>, number: usize, tables: &mut Tables) -> Result<Join, QueryError> {
-    let usage = || QueryError::invalid("write lookUp('dimensionTable', 'column', 'keyColumn', key, ...)");
-    let text = |arg: &Expr| match arg {
-        Expr::Value(literal) => literal.value.clone().into_string().ok_or_else(usage),
-        _ => Err(usage()),
-    };
-    if args.len() < 4 || args.len() % 2 == 1 {
-        return Err(usage());
-    }
-    let table = tables.find(&text(&args[0])?)?;
-    let spec = tables.spec(table);
-    let column = |arg: &Expr| {
-        let (name, known) = (text(arg)?, spec.columns.iter().map(|column| &column.name));
-        let found = known.clone().position(|column| column.eq_ignore_ascii_case(&name));
-        found.ok_or_else(|| QueryError::unknown(ErrorCode::UnknownColumn, "column", &name, known))
-    };
-    let columns: Vec<_> = [&args[1]].into_iter().chain(args[2..].iter().step_by(2)).map(column).try_collect()?;
-    // Any other join could repeat rows.
-    let keys_are_unique = spec.is_dimension_table || matches!(spec.mode, gamay_spec::Mode::Upsert(_));
-    if !keys_are_unique || !columns[1..].iter().sorted().eq(spec.primary_key.iter().sorted()) {
-        let name = &spec.name;
-        return Err(QueryError::invalid(format!(
-            "lookUp needs `{name}` to be a dimension or upsert table, and takes its primary key: use a JOIN otherwise"
-        )));
-    }
-    let keys = args.into_iter().skip(3).step_by(2).enumerate();
-    let matches = keys.map(|(at, key)| binary(looked_up(number, at + 1), BinaryOperator::Eq, key));
-    let on = matches.reduce(|left, right| binary(left, BinaryOperator::And, right)).ok_or_else(usage)?;
-    let relation = tables.reference(table, Some(columns), alias(lookup_table(number)));
-    Ok(Join { relation, global: false, join_operator: JoinOperator::Left(JoinConstraint::On(on)) })
 }

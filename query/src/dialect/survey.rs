@@ -1,8 +1,8 @@
 //! The first pass over a syntax tree: enforces the limits, balances `AND` and `OR`, and finds the tables.
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr, TableFactor,
-    VisitMut, VisitorMut, With,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Query, Select, SelectItem, SetExpr, TableAlias,
+    TableFactor, VisitMut, VisitorMut, With,
 };
 use itertools::Itertools;
 
@@ -11,7 +11,8 @@ use super::syntax::{self, Flow, binary, column_name, flow, last_part, take, visi
 use super::tables::Tables;
 use crate::{ErrorCode, QueryError};
 
-/// `SELECT`s and tables in one statement. A `WITH` query counts each time that it is used.
+/// `SELECT`s and tables in one statement. A `WITH` query counts each time that it is used, and an `IN` subquery
+/// three times.
 const MAX_RELATIONS: usize = 1000;
 
 /// Tables in one `FROM`.
@@ -20,15 +21,15 @@ const MAX_JOINED: usize = 64;
 /// `tables` is `None` for a lone expression, which can read none.
 pub(crate) fn survey(tree: &mut impl VisitMut, tables: Option<&mut Tables>) -> Result<(), QueryError> {
     let (common_tables, set_aside) = Default::default();
-    visit(tree, &mut Survey { tables, depth: 0, relations: 0, chains: Vec::new(), common_tables, set_aside })
+    visit(tree, &mut Survey { tables, depth: 0, relations: 0, enclosing: Vec::new(), common_tables, set_aside })
 }
 
 struct Survey<'a, 'c> {
     tables: Option<&'a mut Tables<'c>>,
     depth: usize,
     relations: usize,
-    /// For each enclosing expression, its operator if it is a link of a balanced chain.
-    chains: Vec<Option<BinaryOperator>>,
+    /// For each enclosing expression: its operator if it is a link of a balanced chain, and the relations before it.
+    enclosing: Vec<(Option<BinaryOperator>, usize)>,
     /// The `WITH` queries in scope, and the relations that each stands for.
     common_tables: Vec<(String, usize)>,
     /// Each enclosing query's `WITH`, taken out once visited.
@@ -57,8 +58,15 @@ impl Survey<'_, '_> {
                 alias.get_or_insert_with(|| syntax::alias(format!("$subquery{}", self.relations)));
                 return Ok(());
             }
-            TableFactor::NestedJoin { .. } | TableFactor::UNNEST { .. } => return Ok(()),
-            _ => return Err(QueryError::invalid("FROM takes only tables and subqueries")),
+            TableFactor::NestedJoin { .. } => return Ok(()),
+            TableFactor::Table { name, alias, args: Some(args), with_ordinality, .. }
+                if last_part(name).value.eq_ignore_ascii_case("unnest") =>
+            {
+                let alias = alias.take().unwrap_or_else(|| syntax::alias(format!("$unnest{}", self.relations)));
+                *factor = unnest(std::mem::take(&mut args.args), alias, *with_ordinality)?;
+                return self.count(1);
+            }
+            _ => return Err(QueryError::invalid("FROM takes only tables, subqueries and UNNEST")),
         };
         let last = last_part(name).clone();
         let alias = alias.get_or_insert_with(|| syntax::alias(&last.value)).clone();
@@ -114,9 +122,6 @@ impl VisitorMut for Survey<'_, '_> {
         if let Some(tables) = &mut self.tables {
             let wildcard = |item| matches!(item, &SelectItem::Wildcard(_) | &SelectItem::QualifiedWildcard(..));
             tables.needs_all_columns |= select.projection.iter().any(wildcard);
-            let mut constraints = select.from.iter_mut().flat_map(|from| &mut from.joins);
-            tables.needs_all_columns |=
-                constraints.any(|join| matches!(constraint(&mut join.join_operator), Some(JoinConstraint::Natural)));
         }
         flow(self.count(1))
     }
@@ -137,44 +142,50 @@ impl VisitorMut for Survey<'_, '_> {
             _ => None,
         };
         if let Some(op) = &chain
-            && self.chains.last() != Some(&chain)
+            && self.enclosing.last().is_none_or(|(outer, _)| *outer != chain)
         {
             *expr = balanced(links(take(expr), op), op);
         }
-        self.chains.push(chain);
+        self.enclosing.push((chain, self.relations));
         self.descend()
     }
 
-    fn post_visit_expr(&mut self, _: &mut Expr) -> Flow {
-        self.chains.pop();
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         self.depth -= 1;
-        Flow::Continue(())
+        match (self.enclosing.pop(), expr) {
+            // Getting NULLs right can take three copies of the subquery.
+            (Some((_, before)), Expr::InSubquery { .. }) => flow(self.count(2 * (self.relations - before))),
+            _ => Flow::Continue(()),
+        }
     }
+}
+
+fn unnest(args: Vec<FunctionArg>, alias: TableAlias, with_ordinality: bool) -> Result<TableFactor, QueryError> {
+    let array = |arg| match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(array)) => Ok(array),
+        _ => Err(QueryError::invalid("UNNEST takes arrays")),
+    };
+    let array_exprs = args.into_iter().map(array).try_collect()?;
+    Ok(TableFactor::UNNEST {
+        alias: Some(alias),
+        array_exprs,
+        with_offset: false,
+        with_offset_alias: None,
+        with_ordinality,
+    })
 }
 
 fn only_reads(body: &SetExpr) -> Result<(), QueryError> {
     let mut pending = vec![body];
     while let Some(body) = pending.pop() {
         match body {
-            SetExpr::SetOperation { left, right, .. } if pending.len() < MAX_RELATIONS => {
-                pending.extend([&**right, &**left]);
-            }
-            SetExpr::SetOperation { .. } => return Err(too_deep()),
+            SetExpr::SetOperation { left, right, .. } => pending.extend([&**right, &**left]),
             SetExpr::Select(select) if select.into.is_none() => {}
             SetExpr::Query(_) | SetExpr::Values(_) => {}
             _ => return Err(QueryError::new(ErrorCode::Parse, "only SELECT can run here, and it cannot write")),
         }
     }
     Ok(())
-}
-
-pub(super) fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
-    use JoinOperator::*;
-    match operator {
-        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) => Some(on),
-        LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on) => Some(on),
-        _ => None,
-    }
 }
 
 /// The operands of a chain, in order. Runs of `x = 1 OR x = 2` become one `IN`.

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    ObjectName, Query, Select, SetExpr, TableAlias, Value, VisitMut, VisitorMut,
+    JoinConstraint, JoinOperator, ObjectName, Query, Select, SetExpr, TableAlias, Value, VisitMut, VisitorMut,
 };
 
 use crate::QueryError;
@@ -138,4 +138,17 @@ pub(super) fn walk(expr: &mut Expr, step: impl FnMut(&mut Expr) -> Step) {
 
 pub(super) fn text(text: String) -> Expr {
     Expr::value(Value::SingleQuotedString(text))
+}
+
+pub(super) fn qualified(table: &Ident, column: &Ident) -> Expr {
+    Expr::CompoundIdentifier(vec![table.clone(), column.clone()])
+}
+
+pub(super) fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
+    use JoinOperator::*;
+    match operator {
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) => Some(on),
+        LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on) => Some(on),
+        _ => None,
+    }
 }

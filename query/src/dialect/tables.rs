@@ -76,6 +76,12 @@ impl<'a> Tables<'a> {
         &self.found[table].spec
     }
 
+    /// The table that `factor` reads, if [`Tables::reference`] wrote it.
+    pub(super) fn referenced(&self, factor: &TableFactor) -> Option<Arc<Table>> {
+        let TableFactor::Table { name, .. } = factor else { return None };
+        Some(self.spec(self.references[reference_number(name)?].table).clone())
+    }
+
     /// What to write in `FROM` to read the table.
     pub(super) fn reference(&mut self, table: usize, only: Option<Vec<usize>>, alias: TableAlias) -> TableFactor {
         let name = Ident::with_quote(REFERENCE_QUOTE, self.references.len().to_string()).into();
@@ -121,8 +127,14 @@ impl<'a> Tables<'a> {
     }
 }
 
+/// The type of the columns called `name`, if the tables agree on it.
+pub(crate) fn declared_type(tables: &[Arc<Table>], name: &str) -> Option<gamay_spec::DataType> {
+    let columns = tables.iter().flat_map(|table| &table.columns).filter(|column| column.name == name);
+    columns.map(|column| column.data_type).all_equal_value().ok()
+}
+
 /// The number of the reference, if `name` was written by [`Tables::reference`].
-pub(super) fn reference_number(name: &ObjectName) -> Option<usize> {
+fn reference_number(name: &ObjectName) -> Option<usize> {
     let name = last_part(name);
     name.value.parse().ok().filter(|_| name.quote_style == Some(REFERENCE_QUOTE))
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue, SchemaError, plan_err};
+use datafusion::functions_nested::expr_fn::gen_series;
 use datafusion::logical_expr::expr::{Placeholder, ScalarFunction};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     BinaryExpr, Case, Cast, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, binary_expr,
+    Signature, binary_expr, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
+use gamay_spec::Table;
 use itertools::Itertools;
 
 use super::compare::common_type;
@@ -34,10 +36,15 @@ pub(super) enum Hook {
     Decimal,
     /// The `MATCH_CONDITION` of an `ASOF JOIN`.
     AsOf,
+    /// A length, which stands for the list of places up to it.
+    Places,
+    /// A `LIMIT` or `OFFSET`.
+    RowCount,
 }
 
 impl Hook {
-    const ALL: [Self; 5] = [Self::Typed, Self::Element, Self::Source, Self::Decimal, Self::AsOf];
+    const ALL: [Self; 7] =
+        [Self::Typed, Self::Element, Self::Source, Self::Decimal, Self::AsOf, Self::Places, Self::RowCount];
 
     pub fn wrap(self, expr: &mut ast::Expr) {
         *expr = binary(take(expr), BinaryOperator::Custom(String::new()), number(self as u8));
@@ -123,6 +130,7 @@ pub(crate) struct TypedRules {
     /// `None` while a statement is only described.
     pub parameters: Option<Vec<ScalarValue>>,
     pub folder: Folder,
+    pub tables: Vec<Arc<Table>>,
 }
 
 /// The rules, at one place in a query.
@@ -182,6 +190,10 @@ impl Scope<'_> {
                 let scale = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len());
                 Ok(Expr::Literal(convert_value(&digits.into(), &decimal(scale as i8))?, None))
             }
+            (Hook::Places, length) => {
+                Ok(gen_series(lit(1_i64), self.operand(length)?.to(&DataType::Int64)?, lit(1_i64)))
+            }
+            (Hook::RowCount, count) => self.folded(count)?.to(&DataType::Int64),
             (Hook::AsOf, expr) => Ok(Marker::AsOf.call(expr)),
         }
     }
@@ -192,6 +204,7 @@ impl Scope<'_> {
             Expr::Alias(alias) => self.apply_typed(*alias.expr),
             Expr::Placeholder(placeholder) => self.parameter(placeholder),
             Expr::InList(list) => self.in_list(list),
+            Expr::InSubquery(test) => self.in_subquery(test),
             Expr::Between(between) => self.between(between),
             Expr::Like(like) => self.like(like),
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.compare(*left, op, *right),

@@ -1,14 +1,16 @@
-//! Rewrites of a logical plan for what DataFusion lacks: multi-value keys, `ASOF JOIN`, `INTERSECT ALL`, `EXCEPT ALL`.
+//! Rewrites of a logical plan, for what DataFusion lacks or gets wrong.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, ScalarValue, plan_err};
+use datafusion::common::{
+    Column, DFSchema, JoinType, NullEquality, NullHandling, Result, ScalarValue, UnnestOptions, plan_err,
+};
 use datafusion::functions_aggregate::first_last::last_value_udaf;
 use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::expr_rewriter::{NamePreserver, strip_outer_reference};
 use datafusion::logical_expr::utils::{find_valid_equijoin_key_pair, split_conjunction};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprFunctionExt, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, WindowFrame,
@@ -16,14 +18,24 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
+use super::subqueries;
 use crate::dialect::typed::Marker;
 
 pub(super) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewritten = plan.transform_up_with_subqueries(|plan| match plan {
-        LogicalPlan::Aggregate(_) | LogicalPlan::Projection(_) => unnest_elements(plan),
-        LogicalPlan::Join(join) if is_as_of(&join) => as_of_join(&join).map(Transformed::yes),
-        LogicalPlan::Join(join) if keeps_duplicates(&join) => pair_duplicates(join).map(Transformed::yes),
-        other => Ok(Transformed::no(other)),
+    let rewritten = plan.transform_up_with_subqueries(|plan| {
+        subqueries::check_correlation(&plan)?;
+        match plan {
+            LogicalPlan::Aggregate(mut aggregate) => {
+                aggregate.group_expr = aggregate.group_expr.into_iter().unique().collect();
+                subqueries::as_values(LogicalPlan::Aggregate(aggregate))?.transform_data(unnest_elements)
+            }
+            LogicalPlan::Projection(_) => subqueries::as_values(plan)?.transform_data(unnest_elements),
+            LogicalPlan::Filter(filter) => subqueries::as_conditions(filter),
+            LogicalPlan::Join(join) if is_as_of(&join) => as_of_join(&join).map(Transformed::yes),
+            LogicalPlan::Join(join) if keeps_duplicates(&join) => pair_duplicates(join).map(Transformed::yes),
+            LogicalPlan::Join(join) if is_unnest(&join.right) => unnest_join(join).map(Transformed::yes),
+            other => Ok(Transformed::no(other)),
+        }
     });
     Ok(rewritten?.data)
 }
@@ -32,25 +44,31 @@ fn columns(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
     schema.columns().into_iter().map(Expr::Column)
 }
 
-/// Repeats each input row for every element of each multi-value key, so that several keys multiply.
-fn unnest_elements(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let mut lists: Vec<Expr> = Vec::new();
+/// Moves parts of a node's expressions into a projection below it, as columns whose names start with `prefix`.
+///
+/// `part` says which expressions to replace, and what to compute instead. `then` can add a step for each new column.
+pub(super) fn hoist(
+    plan: LogicalPlan,
+    prefix: &str,
+    part: impl Fn(&Expr) -> Option<&Expr>,
+    then: impl Fn(LogicalPlanBuilder, Column) -> Result<LogicalPlanBuilder>,
+) -> Result<Transformed<LogicalPlan>> {
+    let mut parts: Vec<Expr> = Vec::new();
     plan.apply_expressions(|expr| {
         expr.apply(|expr| {
-            lists.extend(Marker::Element.argument(expr).filter(|list| !lists.contains(list)).cloned());
-            Ok(TreeNodeRecursion::Continue)
+            parts.extend(part(expr).filter(|found| !parts.contains(found)).cloned());
+            Ok(if part(expr).is_some() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
         })
     })?;
-    if lists.is_empty() {
+    if parts.is_empty() {
         return Ok(Transformed::no(plan));
     }
-    let element = |at: usize| format!("$element{at}");
-    let names = NamePreserver::new(&plan);
+    let (column, names) = (|at: usize| Column::new_unqualified(format!("{prefix}{at}")), NamePreserver::new(&plan));
     let replace = |expr: Expr| {
         let name = names.save(&expr);
         let replaced = expr.transform_down(|expr| {
-            let at = Marker::Element.argument(&expr).and_then(|list| lists.iter().position(|known| known == list));
-            Ok(at.map_or(Transformed::no(expr), |at| Transformed::yes(ident(element(at)))))
+            let at = part(&expr).and_then(|found| parts.iter().position(|known| known == found));
+            Ok(at.map_or(Transformed::no(expr), |at| Transformed::yes(Expr::Column(column(at)))))
         });
         Ok(replaced?.update_data(|expr| name.restore(expr)))
     };
@@ -59,14 +77,62 @@ fn unnest_elements(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         _ => replace(expr),
     })?;
     plan.data.map_children(|input| {
-        let copies = lists.iter().enumerate().map(|(at, list)| list.clone().alias(element(at)));
-        let exprs = columns(input.schema()).chain(copies).collect_vec();
-        let mut builder = LogicalPlanBuilder::from(input).project(exprs)?;
-        for at in 0..lists.len() {
-            builder = builder.unnest_column(Column::new_unqualified(element(at)))?;
-        }
+        let computed = parts.iter().enumerate().map(|(at, part)| part.clone().alias(column(at).name));
+        let exprs = columns(input.schema()).chain(computed).collect_vec();
+        let builder = (0..parts.len()).map(column).try_fold(LogicalPlanBuilder::from(input).project(exprs)?, &then)?;
         builder.build().map(Transformed::yes)
     })
+}
+
+/// Repeats each input row for every element of each multi-value key, so that several keys multiply.
+fn unnest_elements(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    hoist(plan, "$element", |expr| Marker::Element.argument(expr), |rows, list| rows.unnest_column(list))
+}
+
+/// The arrays, if `plan` is how DataFusion plans `UNNEST(..) AS alias`.
+fn unnested_arrays(plan: &LogicalPlan) -> Option<&[Expr]> {
+    match (plan, &plan.inputs()[..]) {
+        (LogicalPlan::Unnest(_), [LogicalPlan::Projection(arrays)]) => {
+            matches!(*arrays.input, LogicalPlan::EmptyRelation(_)).then_some(&arrays.expr)
+        }
+        (LogicalPlan::Subquery(lateral), _) => unnested_arrays(&lateral.subquery),
+        (LogicalPlan::SubqueryAlias(alias), _) => unnested_arrays(&alias.input),
+        (LogicalPlan::Projection(names), _)
+            if names.expr.iter().all(|name| name.clone().unalias().try_as_col().is_some()) =>
+        {
+            unnested_arrays(&names.input)
+        }
+        _ => None,
+    }
+}
+
+fn is_unnest(plan: &LogicalPlan) -> bool {
+    unnested_arrays(plan).is_some_and(|arrays| arrays.iter().any(Expr::contains_outer))
+}
+
+/// `rows CROSS JOIN UNNEST(rows.a, rows.b)`: a row for each place in the longest array.
+fn unnest_join(join: Join) -> Result<LogicalPlan> {
+    let arrays = unnested_arrays(&join.right).unwrap_or_default();
+    let condition = join.filter.clone().filter(|condition| *condition != lit(true));
+    let null_handling = match join.join_type {
+        _ if arrays.len() != join.right.schema().fields().len() => return plan_err!("UNNEST takes each array once"),
+        JoinType::Inner => NullHandling::Drop,
+        JoinType::Left if condition.is_none() => NullHandling::PreserveAndExpandEmpty,
+        _ => return plan_err!("UNNEST takes CROSS JOIN, JOIN or LEFT JOIN … ON TRUE"),
+    };
+    let elements = (0..arrays.len()).map(|at| Column::new_unqualified(format!("$unnested{at}"))).collect_vec();
+    let arrays = arrays
+        .iter()
+        .zip(&elements)
+        .map(|(array, name)| strip_outer_reference(array.clone().unalias()).alias(&name.name));
+    let outputs = elements.iter().zip(join.right.schema().iter());
+    let outputs = outputs
+        .map(|(element, (table, field))| Expr::Column(element.clone()).alias_qualified(table.cloned(), field.name()));
+    let rows = LogicalPlanBuilder::from(join.left.clone())
+        .project(columns(join.left.schema()).chain(arrays))?
+        .unnest_columns_with_options(elements.clone(), UnnestOptions::new().with_null_handling(null_handling))?
+        .project(columns(join.left.schema()).chain(outputs))?;
+    condition.into_iter().try_fold(rows, LogicalPlanBuilder::filter)?.build()
 }
 
 /// Whether this is how DataFusion plans `INTERSECT ALL` or `EXCEPT ALL`, which ignores how often a row occurs.

@@ -42,7 +42,7 @@ pub fn logical_expression(sql: &str, schema: &DFSchema) -> Result<Expr, QueryErr
         let (meanings, folder) = (Meanings::SingleStage, Folder::new(None));
         names.respell(&mut expr)?;
         rewrite(&mut expr, Functions::of(meanings), &names, None)?;
-        Context::new(TypedRules { meanings, parameters: Some(Vec::new()), folder }, None)
+        Context::new(TypedRules { meanings, parameters: Some(Vec::new()), folder, tables: Vec::new() }, None)
             .planner()
             .sql_to_expr(expr, schema, &mut PlannerContext::new())
             .and_then(|expr| folder.prepare(expr, &Arc::new(schema.clone())))

@@ -8,6 +8,7 @@ mod context;
 mod expression;
 mod physical;
 mod short_path;
+mod subqueries;
 
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ use crate::dialect::output_names;
 use crate::dialect::parse::{Explain, Statement, parse_statement, with_room_for};
 use crate::dialect::rewrite::rewrite;
 use crate::dialect::survey::survey;
-use crate::dialect::tables::Tables;
+use crate::dialect::tables::{Tables, declared_type};
 use crate::dialect::typed::TypedRules;
 use crate::functions::Functions;
 use crate::options::Options;
@@ -77,13 +78,14 @@ impl Planner {
             rewrite(&mut query, Functions::of(meanings), &names, Some(&mut tables))?;
             let renamed: Vec<_> = output_names::planned(&query).into_iter().zip(shown).collect();
 
-            let folder = Folder::new(Some(Utc::now()));
-            let rules = TypedRules { meanings, parameters: parameters.map(<[_]>::to_vec), folder };
-            let plan = Context::new(rules, Some(tables.scans(&names)))
+            let (folder, scans) = (Folder::new(Some(Utc::now())), tables.scans(&names));
+            let tables: Vec<_> = tables.specs().cloned().collect();
+            let rules =
+                TypedRules { meanings, parameters: parameters.map(<[_]>::to_vec), folder, tables: tables.clone() };
+            let plan = Context::new(rules, Some(scans))
                 .planner()
                 .sql_statement_to_plan(ast::Statement::Query(query))
                 .map_err(|error| planning_error(&error, &names))?;
-            let tables: Vec<_> = tables.specs().cloned().collect();
             let schema = match explain {
                 Some(_) => explain::schema(),
                 None => result_schema(&plan, &renamed, &tables),
@@ -126,10 +128,7 @@ fn result_schema(plan: &LogicalPlan, renamed: &[(String, String)], tables: &[Arc
         let name = renamed.iter().find(|(planned, _)| planned == field.name()).map_or(field.name(), |(_, shown)| shown);
         // Only text can be of several declared types.
         let source = field.data_type().is_string().then(|| source_column(plan, at)).flatten();
-        let declared = source.and_then(|source| {
-            let mut columns = tables.iter().flat_map(|table| &table.columns).filter(|column| column.name == source);
-            columns.next().map(|first| first.data_type).filter(|&first| columns.all(|other| other.data_type == first))
-        });
+        let declared = source.and_then(|source| declared_type(tables, source));
         (name.as_str(), field.data_type(), declared)
     }))
 }

@@ -3,17 +3,20 @@
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::optimizer::{Analyzer, Optimizer};
-use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
 use super::context::SETTINGS;
 use super::{Analyzed, short_path};
+use crate::deadline::{Deadline, with_yielding_joins};
+use crate::scan::FuseIntoScans;
+
+/// Below this, handing batches between threads costs more than it gains.
+const PARALLEL_ROWS: usize = 50_000;
 
 pub(crate) struct Planner {
     resources: Arc<RuntimeEnv>,
@@ -25,7 +28,10 @@ pub(crate) struct Planner {
 }
 
 struct Session {
+    /// Makes a first physical plan, which pins the snapshots and so shows how large the query is.
     state: SessionState,
+    /// Has DataFusion's physical rules, which spread that plan over threads.
+    finishing: SessionState,
     task: Arc<TaskContext>,
 }
 
@@ -46,14 +52,22 @@ impl Planner {
         Self { resources, memory_bytes, analyzer: Analyzer::new(), optimizer: Optimizer::new(), sessions }
     }
 
-    pub async fn lower(&self, Analyzed { plan, folder }: Analyzed, threads: usize) -> Result<Executable> {
-        let Session { state, task } = self.session(threads);
+    pub async fn lower(
+        &self,
+        Analyzed { plan, folder }: Analyzed,
+        threads: usize,
+        deadline: Deadline,
+    ) -> Result<Executable> {
+        let Session { state, task, .. } = self.session(threads);
         let plan = if short_path::applies(&plan) {
             short_path::lower(&short_path::optimize(plan, folder)?, state).await?
         } else {
             let plan = self.analyzer.execute_and_check(plan, &SETTINGS, |_, _| {})?;
             let plan = self.optimizer.optimize(plan, &folder.optimizer_context(), |_, _| {})?;
-            with_yielding_joins(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?)?
+            let planner = DefaultPhysicalPlanner::default();
+            let plan = planner.create_physical_plan(&deadline.checked_in_joins(plan)?, state).await?;
+            let finishing = &self.session(if expected_rows(&plan)? < PARALLEL_ROWS { 1 } else { threads }).finishing;
+            with_yielding_joins(planner.optimize_physical_plan(plan, finishing, |_, _| {})?)?
         };
         Ok(Executable { plan, task: task.clone() })
     }
@@ -64,17 +78,23 @@ impl Planner {
             // Every sort sets this aside to merge its spills, so it has to be small beside the pool.
             let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
             *reserve = (*reserve).min(self.memory_bytes / (8 * self.sessions.len()));
-            let state = SessionStateBuilder::new().with_config(config).with_runtime_env(self.resources.clone()).build();
-            Session { task: state.task_ctx(), state }
+            let builder =
+                || SessionStateBuilder::new().with_config(config.clone()).with_runtime_env(self.resources.clone());
+            let state = builder().with_physical_optimizer_rules(vec![Arc::new(FuseIntoScans)]).build();
+            Session { task: state.task_ctx(), state, finishing: builder().build() }
         })
     }
 }
 
-/// DataFusion yields by the batches that it reads, but a join can make any number of batches out of one.
-fn with_yielding_joins(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    let wrapped = plan.transform_up(|node| match node.name().ends_with("JoinExec") {
-        true => Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)),
-        false => Ok(Transformed::no(node)),
-    });
-    Ok(wrapped?.data)
+/// The rows that the plan's scans expect to give.
+fn expected_rows(plan: &Arc<dyn ExecutionPlan>) -> Result<usize> {
+    if plan.children().is_empty() {
+        return Ok(plan
+            .statistics_from_inputs(&[], &StatisticsArgs::new())?
+            .num_rows
+            .get_value()
+            .copied()
+            .unwrap_or(0));
+    }
+    plan.children().into_iter().map(expected_rows).sum()
 }

@@ -15,22 +15,19 @@ use datafusion::logical_expr::{
     TableScanBuilder,
 };
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
-use datafusion::physical_expr::{LexOrdering, Partitioning, create_physical_sort_exprs};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalExpr, create_physical_sort_exprs};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::expression::execution_props;
 use super::{Folder, physical_expression};
+use crate::scan::{SnapshotTable, fused};
 
 /// Whether the plan is a chain of filters, projections, aggregations, sorts and limits over one table.
 pub(super) fn applies(plan: &LogicalPlan) -> bool {
@@ -49,7 +46,7 @@ pub(super) fn applies(plan: &LogicalPlan) -> bool {
         LogicalPlan::Distinct(Distinct::All(input)) if matches!(**input, LogicalPlan::Projection(_)) => input,
         LogicalPlan::Projection(projection) => &projection.input,
         LogicalPlan::Aggregate(aggregate) => &aggregate.input,
-        LogicalPlan::Filter(filter) => &filter.input,
+        LogicalPlan::Filter(filter) if SnapshotTable::takes(&filter.predicate) => &filter.input,
         _ => return false,
     };
     let hard = |expr: &Expr| expr.exists(|expr| is_simple(expr).map(|simple| !simple));
@@ -170,15 +167,12 @@ fn is_ready(expr: &Expr, schema: &DFSchemaRef) -> bool {
     }
 }
 
-/// The physical form of an optimized plan. It spawns no task unless the scan has several partitions.
+/// The physical form of an optimized plan. It has one partition: the scan brings in other threads by itself.
 pub(super) async fn lower(plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
     let [logical_input] = plan.inputs()[..] else {
         let LogicalPlan::TableScan(scan) = plan else { return internal_err!("no short path for {plan}") };
         let filters = unnormalize_cols(scan.filters.iter().cloned());
-        let rows =
-            source_as_provider(&scan.source)?.scan(session, scan.projection.as_ref(), &filters, scan.fetch).await?;
-        let yields = rows.properties().scheduling_type == SchedulingType::Cooperative;
-        return Ok(if yields { rows } else { Arc::new(CooperativeExec::new(rows)) });
+        return source_as_provider(&scan.source)?.scan(session, scan.projection.as_ref(), &filters, scan.fetch).await;
     };
     let (input, schema) = (Box::pin(lower(logical_input, session)).await?, logical_input.schema());
     Ok(match plan {
@@ -192,20 +186,28 @@ pub(super) async fn lower(plan: &LogicalPlan, session: &dyn Session) -> Result<A
             if projection.expr.len() == schema.fields().len() && projection.expr.iter().enumerate().all(unchanged) {
                 return Ok(input);
             }
-            Arc::new(ProjectionExec::try_new(named_expressions(&projection.expr, schema, plan)?, input)?)
+            let physical = input.schema();
+            let rename = |expr: Arc<dyn PhysicalExpr>| {
+                let at = expr.downcast_ref::<Column>().map(Column::index);
+                Ok(at.map_or(Transformed::no(expr), |at| {
+                    Transformed::yes(Arc::new(Column::new(physical.field(at).name(), at)) as _)
+                }))
+            };
+            // A projection does check the names of its columns, which a skipped one below may have left as they were.
+            let exprs = named_expressions(&projection.expr, schema, plan)?.into_iter();
+            let exprs =
+                exprs.map(|(expr, name)| Ok((expr.transform_up(rename)?.data, name))).collect::<Result<Vec<_>>>()?;
+            Arc::new(ProjectionExec::try_new(exprs, input)?)
         }
         LogicalPlan::Aggregate(aggregate) => lower_aggregate(plan, aggregate, input)?,
         LogicalPlan::Sort(sort) => {
             let keys = create_physical_sort_exprs(&sort.expr, schema, &execution_props(), &Default::default())?;
             let Some(keys) = LexOrdering::new(keys) else { return Ok(input) };
-            let sorted = SortExec::new(keys.clone(), input).with_preserve_partitioning(true).with_fetch(sort.fetch);
-            match sorted.properties().partitioning.partition_count() {
-                1 => Arc::new(sorted),
-                _ => Arc::new(SortPreservingMergeExec::new(keys, Arc::new(sorted)).with_fetch(sort.fetch)),
-            }
+            let sorted = Arc::new(SortExec::new(keys, input).with_fetch(sort.fetch)) as _;
+            fused(&sorted)?.unwrap_or(sorted)
         }
         LogicalPlan::Limit(limit) if let Some((skip, fetch)) = bounds(limit) => {
-            Arc::new(GlobalLimitExec::new(gathered(input), skip, fetch))
+            Arc::new(GlobalLimitExec::new(input, skip, fetch))
         }
         other => return internal_err!("no short path for {other}"),
     })
@@ -218,20 +220,12 @@ fn column_of(expr: &Expr) -> Option<&datafusion::common::Column> {
     }
 }
 
-type NamedExpression = (Arc<dyn datafusion::physical_expr::PhysicalExpr>, String);
+type NamedExpression = (Arc<dyn PhysicalExpr>, String);
 
 /// `exprs` give the first columns of `plan`.
 fn named_expressions(exprs: &[Expr], input: &DFSchemaRef, plan: &LogicalPlan) -> Result<Vec<NamedExpression>> {
     let names = plan.schema().fields().iter().map(|field| field.name().clone());
     exprs.iter().zip(names).map(|(expr, name)| Ok((physical_expression(expr, input)?, name))).collect()
-}
-
-fn gathered(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-    if input.output_partitioning().partition_count() == 1 {
-        input
-    } else {
-        Arc::new(CoalescePartitionsExec::new(input))
-    }
 }
 
 fn lower_aggregate(
@@ -250,14 +244,6 @@ fn lower_aggregate(
     let stage = |mode, keys, input| {
         AggregateExec::try_new(mode, keys, calls.clone(), filters.clone(), input, physical.clone()).map(Arc::new)
     };
-    let partitions = input.output_partitioning().partition_count();
-    if partitions <= 1 {
-        return Ok(stage(AggregateMode::Single, keys, gathered(input))?);
-    }
-    let (final_keys, partial) = (keys.as_final(), stage(AggregateMode::Partial, keys, input)?);
-    if aggregate.group_expr.is_empty() {
-        return Ok(stage(AggregateMode::Final, final_keys, gathered(partial))?);
-    }
-    let by_key = RepartitionExec::try_new(partial, Partitioning::Hash(final_keys.input_exprs(), partitions))?;
-    Ok(stage(AggregateMode::FinalPartitioned, final_keys, Arc::new(by_key))?)
+    let (final_keys, partial) = (keys.as_final(), stage(AggregateMode::Partial, keys, input)? as _);
+    Ok(stage(AggregateMode::Final, final_keys, fused(&partial)?.unwrap_or(partial))?)
 }
