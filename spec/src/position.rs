@@ -41,16 +41,20 @@ pub enum Position {
     Push {
         next_entry: u64,
     },
-    /// `created_ms` tells a re-created stream from the one that was read. Without `after`, reading starts at the
-    /// shard's oldest record. `time_ms` is when the stream was last known to hold nothing before this position.
     Kinesis {
+        /// Tells a re-created stream from the one that was read.
         created_ms: i64,
-        after: Option<KinesisRecordId>,
+        cursor: KinesisCursor,
+        /// No unread record is older. Once retention passes this, some may be lost.
         time_ms: i64,
     },
-    /// Without `after`, reading starts at the partition's oldest message.
     Pulsar {
-        after: Option<PulsarMessageId>,
+        /// Reading goes on with the first message at or after this, or else with the oldest.
+        next: Option<PulsarMessageId>,
+        /// The first chunk, before `next`, of a message that ends after it.
+        chunks_from: Option<PulsarMessageId>,
+        /// When the partition was seen to have been quiet for minutes.
+        quiet_at_ms: Option<i64>,
     },
 }
 
@@ -62,11 +66,39 @@ impl Position {
                 (id.is_none() || other_id.is_none() || id == other_id).then_some(a < b)
             }
             (Self::Push { next_entry: a }, Self::Push { next_entry: b }) => Some(a < b),
-            (Self::Kinesis { created_ms, after: a, .. }, Self::Kinesis { created_ms: other_ms, after: b, .. }) => {
-                (created_ms == other_ms).then_some(a < b)
-            }
-            (Self::Pulsar { after: a }, Self::Pulsar { after: b }) => Some(a < b),
+            (
+                Self::Kinesis { created_ms, cursor, time_ms },
+                Self::Kinesis { created_ms: other_created_ms, cursor: other, time_ms: other_ms },
+            ) => (created_ms == other_created_ms).then(|| match (cursor, other) {
+                (KinesisCursor::Since(since), KinesisCursor::After(_)) => since <= other_ms,
+                (KinesisCursor::After(_), KinesisCursor::Since(since)) => time_ms < since,
+                _ => cursor < other,
+            }),
+            (Self::Pulsar { next: a, .. }, Self::Pulsar { next: b, .. }) => Some(a < b),
             _ => None,
+        }
+    }
+}
+
+/// Where reading goes on in a shard.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KinesisCursor {
+    Oldest,
+    /// The first record that arrived at this time or later.
+    Since(i64),
+    After(KinesisRecordId),
+    /// The shard is closed and has been read.
+    End,
+}
+
+impl fmt::Display for KinesisCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Oldest => f.write_str("earliest"),
+            Self::Since(time_ms) => write!(f, "since:{time_ms}"),
+            Self::After(id) => id.fmt(f),
+            Self::End => f.write_str("end"),
         }
     }
 }
@@ -107,20 +139,19 @@ impl fmt::Display for KinesisRecordId {
 pub struct PulsarMessageId {
     pub ledger: u64,
     pub entry: u64,
-    /// The place in the entry's batch, or [`PulsarMessageId::WHOLE_ENTRY`].
+    /// The place in the entry's batch.
     pub batch_index: u32,
 }
 
 impl PulsarMessageId {
-    pub const WHOLE_ENTRY: u32 = u32::MAX;
+    pub fn entry_start(self) -> Self {
+        Self { batch_index: 0, ..self }
+    }
 }
 
 impl fmt::Display for PulsarMessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.batch_index {
-            Self::WHOLE_ENTRY => write!(f, "{}:{}", self.ledger, self.entry),
-            index => write!(f, "{}:{}:{index}", self.ledger, self.entry),
-        }
+        write!(f, "{}:{}:{}", self.ledger, self.entry, self.batch_index)
     }
 }
 
@@ -129,9 +160,9 @@ impl fmt::Display for Position {
         match self {
             Self::Kafka { next_offset, .. } => write!(f, "{next_offset}"),
             Self::Push { next_entry } => write!(f, "{next_entry}"),
-            Self::Kinesis { after: Some(id), .. } => id.fmt(f),
-            Self::Pulsar { after: Some(id) } => id.fmt(f),
-            Self::Kinesis { after: None, .. } | Self::Pulsar { after: None } => f.write_str("earliest"),
+            Self::Kinesis { cursor, .. } => cursor.fmt(f),
+            Self::Pulsar { next: Some(id), .. } => id.fmt(f),
+            Self::Pulsar { next: None, .. } => f.write_str("earliest"),
         }
     }
 }

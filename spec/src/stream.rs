@@ -94,8 +94,6 @@ pub struct AwsRole {
 pub struct Pulsar {
     /// `pulsar://host:port` or `pulsar+ssl://host:port`.
     pub service_url: String,
-    /// The admin API.
-    pub http_url: Option<String>,
     pub auth: Option<PulsarAuth>,
     /// A PEM file.
     pub tls_trust_certs_file: Option<String>,

@@ -4,13 +4,18 @@
 
 mod error;
 mod kafka;
+mod kinesis;
+mod pulsar;
 mod push;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 use gamay_spec::{Position, Service, Start, Stream};
 
 pub use error::SourceError;
@@ -19,6 +24,10 @@ pub use records::{Pushed, Record, Records};
 
 /// A service that takes longer than this to answer a small request is taken to be down.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Where a stream cannot say what it has dropped, a position on a quiet partition is renewed this often, so that
+/// its age does not suggest a loss.
+const QUIET_SPELL: Duration = Duration::from_secs(5 * 60);
 
 /// One topic or stream. Dropping it never blocks.
 #[async_trait]
@@ -105,8 +114,18 @@ pub async fn connect(stream: &Stream) -> Result<Arc<dyn Source>, SourceError> {
         Service::Kafka { brokers, properties } => {
             Ok(Arc::new(kafka::Kafka::connect(stream, brokers, properties).await?))
         }
-        _ => Err(SourceError::config(&stream.topic, "only Kafka is supported")),
+        Service::Kinesis(settings) => Ok(Arc::new(kinesis::Kinesis::connect(&stream.topic, settings).await?)),
+        Service::Pulsar(settings) => Ok(Arc::new(pulsar::Pulsar::connect(&stream.topic, settings).await?)),
     }
+}
+
+/// For a service that is asked about one partition at a time.
+async fn lag_of_each<F: Future<Output = Result<Lag, SourceError>>>(
+    positions: &[(u32, Position)],
+    lag: impl Fn(u32, Position) -> F,
+) -> Result<Vec<Lag>, SourceError> {
+    let lags: Vec<_> = positions.iter().map(|(partition, position)| lag(*partition, position.clone())).collect();
+    futures::stream::iter(lags).buffered(8).try_collect().await
 }
 
 fn now_ms() -> i64 {

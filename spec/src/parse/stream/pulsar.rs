@@ -8,13 +8,13 @@ use crate::{Pulsar, PulsarAuth, Secret, Service};
 
 pub const OTHER_KEYS: Section = Section::new(&[
     (Verdict::Ignored("metadata.populate offers every metadata field"), "~metadata.fields"),
+    (Verdict::Ignored("Gamay needs only the service URL"), "~serviceHttpUrl"),
     (Verdict::Refused("set metadata.populate, and read the key from `__key`"), "~enableKeyValueStitch"),
 ]);
 
 pub fn read(settings: &Settings) -> Result<Service> {
     Ok(Service::Pulsar(Pulsar {
         service_url: settings.required("~bootstrap.servers", |node| url(node, &["pulsar", "pulsar+ssl"]))?,
-        http_url: settings.optional("~serviceHttpUrl", |node| url(node, &["http", "https"]))?,
         auth: read_auth(settings)?,
         tls_trust_certs_file: settings.text("~tlsTrustCertsFilePath")?,
     }))
