@@ -1,14 +1,13 @@
 //! Fetches and compiles the schemas of a Confluent schema registry.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::{HashMap, HashSet};
 use prost_reflect::FileDescriptor;
 use serde::Deserialize;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::Url;
 use uuid::Uuid;
 
@@ -16,16 +15,6 @@ use super::{BadRecord, DecodeError, avro, protobuf};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REFERENCES: usize = 256;
-
-/// Trusts the system's authorities, or those in `SSL_CERT_FILE`.
-#[allow(deprecated, reason = "ring is the one provider that the binary links")]
-static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(tokio_rustls::rustls::crypto::ring::default_provider()))
-        .root_certs(RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned())))
-        .build()
-});
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum SchemaId {
@@ -67,7 +56,7 @@ impl Registry {
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
-            .tls_config(TLS.clone());
+            .tls_config(crate::tls::for_http());
         let client = Client { agent: config.build().into(), url, authorization };
         Ok(Self { client: Arc::new(client), schemas: HashMap::default() })
     }
