@@ -1,12 +1,12 @@
 //! Conversions between types: `CAST`, and its type names.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, StringArray};
-use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, PrimitiveArray, StringArray};
+use arrow::compute::kernels::cast_utils::{Parser, parse_decimal, string_to_datetime};
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Decimal256Type, FieldRef, Float32Type, Float64Type, Int64Type, TimeUnit,
+    ArrowPrimitiveType, DataType, Decimal256Type, DecimalType, FieldRef, Float32Type, Float64Type, Int64Type, TimeUnit,
     TimestampMillisecondType,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -65,7 +65,7 @@ fn arrow_agrees(from: &DataType, to: &DataType) -> bool {
         || (from.is_string() && to.is_string())
 }
 
-/// Converts every value, or fails on the first that `to` cannot hold. Fractions are cut toward zero.
+/// Converts every value, or fails on the first that `to` cannot hold. Integers cut fractions, decimals round them.
 pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     let from = array.data_type();
@@ -86,9 +86,12 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         (Utf8, Timestamp(..)) => arrow_cast(&parse::<Int64Type>(array, to, parse_timestamp)?, to)?,
         (Utf8, _) if to.is_integer() => arrow_cast(&parse::<Int64Type>(array, to, parse_integer)?, to)?,
-        (Utf8, Decimal256(precision, scale)) => parse::<Decimal256Type>(array, to, |text| {
-            arrow::compute::kernels::cast_utils::parse_decimal::<Decimal256Type>(text, *precision, *scale).ok()
-        })?,
+        (Utf8, Decimal256(precision, scale)) => {
+            // Parsing cuts, so it keeps one more digit for the cast to round.
+            let finer = (scale + 1).min(Decimal256Type::MAX_SCALE);
+            let parse_one = |text: &str| parse_decimal::<Decimal256Type>(text, *precision, finer).ok();
+            arrow_cast(&parse::<Decimal256Type>(array, &decimal(finer), parse_one)?, to)?
+        }
         (Binary, Utf8) => Arc::new(StringArray::from_iter(array.as_binary::<i32>().iter().map(|v| v.map(hex::encode)))),
         (Decimal256(_, scale), Utf8) => print::<Decimal256Type>(array, |value| decimal_text(value, *scale)),
         (Timestamp(TimeUnit::Millisecond, _), Utf8) => print::<TimestampMillisecondType>(array, timestamp_text),
@@ -125,7 +128,7 @@ fn parse<T: ArrowPrimitiveType>(
     let one = |text: &str| {
         parse(text.trim()).ok_or_else(|| exec_datafusion_err!("cannot convert '{text}' to {}", pinot_name(to)))
     };
-    let values: arrow::array::PrimitiveArray<T> =
+    let values: PrimitiveArray<T> =
         texts.as_string::<i32>().iter().map(|text| text.map(one).transpose()).try_collect()?;
     Ok(Arc::new(if to.is_decimal() { values.with_data_type(to.clone()) } else { values }))
 }
@@ -182,8 +185,7 @@ impl ScalarUDFImpl for Convert {
 
 /// For functions that only the dialect calls, with arguments that it has already checked.
 pub(super) fn unchecked_signature() -> &'static Signature {
-    static ANY: std::sync::LazyLock<Signature> =
-        std::sync::LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+    static ANY: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
     &ANY
 }
 

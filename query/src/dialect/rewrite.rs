@@ -4,7 +4,7 @@ use std::mem;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, Ident, Join, JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderByKind, Query, Select,
+    FunctionArguments, Join, JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderByKind, Query, Select,
     SetExpr, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
@@ -132,7 +132,6 @@ impl VisitorMut for Rewrite<'_, '_> {
                 *expr = call("substring", [take(whole), from].into_iter().chain(substring_for.take().map(|len| *len)));
             }
             Expr::Function(function) if is_named(function, "listagg") && !function.within_group.is_empty() => {
-                function.name = Ident::new("string_agg").into();
                 if let FunctionArguments::List(list) = &mut function.args {
                     list.clauses.push(FunctionArgumentClause::OrderBy(mem::take(&mut function.within_group)));
                 }
