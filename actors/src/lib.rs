@@ -1,1 +1,31 @@
-//! The running parts: consumers, commits, recovery and queries.
+//! Every running part of a node. [`Node`] is the way in.
+//!
+//! | Actor | One for each | Does |
+//! |---|---|---|
+//! | registrar | node | Creates, changes and drops schemas and tables, one at a time |
+//! | supervisor | table | Recovers it, finds its partitions, and restarts it when a part fails |
+//! | consumer | partition | Fetches, decodes, transforms and applies batches |
+//! | committer | table | Seals consuming segments, writes manifests, and removes files that none names |
+//! | compactor | table | Rewrites sealed segments for the committer to install |
+//! | query actor | interface thread | Admits queries, starts them on the query threads, and logs them |
+//!
+//! Every mailbox is bounded: messages go by `send` or `try_send`, never by `do_send`.
+
+mod error;
+mod memory;
+mod metrics;
+mod node;
+mod queries;
+mod query_log;
+mod registrar;
+mod runtime;
+mod storage;
+mod system_tables;
+mod table;
+
+pub use error::{ErrorKind, NodeError, Result};
+pub use node::{Node, NodeOptions};
+pub use queries::{Queries, QueryStream};
+pub use registrar::Accepted;
+pub use storage::{CommitJob, JobState};
+pub use table::{PartitionStatus, Resume, SegmentStatus, Table, TableState, TableStatus, Written};

@@ -50,13 +50,10 @@ impl Rewrite {
         rewrites
     }
 
-    pub fn input_bytes(&self) -> usize {
-        self.inputs.iter().map(|(segment, _)| segment.bytes()).sum()
-    }
-
-    pub fn write(self, out: &mut dyn Write) -> Result<Rewritten> {
+    /// After a failure it can be called again.
+    pub fn write(&mut self, out: &mut dyn Write) -> Result<Rewritten> {
         let rows = self.inputs.iter().map(|(_, kept)| kept.count()).sum();
-        let mut built = self.built.map(Vec::into_iter);
+        let mut built = self.built.take().map(Vec::into_iter);
         let columns = self.layout.columns.iter().enumerate().map(|(at, stored)| {
             if let Some(builder) = built.as_mut().and_then(Iterator::next) {
                 return Ok((&stored.spec, builder));
@@ -71,7 +68,7 @@ impl Rewrite {
             Ok((&stored.spec, builder))
         });
         write_segment(rows, columns, out)?;
-        Ok(Rewritten { kept: self.inputs.into_iter().map(|(segment, kept)| (segment.id(), kept)).collect() })
+        Ok(Rewritten { kept: self.inputs.iter().map(|(segment, kept)| (segment.id(), kept.clone())).collect() })
     }
 }
 

@@ -173,8 +173,8 @@ pub struct Progress {
     pub position: Position,
     /// Records read since the table was created, bad ones included.
     pub records: u64,
-    /// The running maximum of record timestamps, which breaks ties between partitions.
-    pub max_record_time_ms: i64,
+    /// The running maximum of record times, which breaks ties between partitions.
+    pub max_time_us: i64,
     /// How many splits and merges lie between this shard and the stream's first ones.
     pub depth: u16,
     /// A closed shard that has been read to its end.

@@ -51,6 +51,13 @@ pub struct PendingIndex {
     pub column: Option<String>,
 }
 
+impl std::fmt::Display for PendingIndex {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.kind)?;
+        self.column.as_ref().map_or(Ok(()), |column| write!(f, "({column})"))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum TableType {
     Offline,

@@ -21,6 +21,7 @@ use crate::{ErrorCode, QueryError};
 pub struct Expression {
     plan: Plan,
     data_type: DataType,
+    inputs: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -38,6 +39,8 @@ pub fn compile(sql: &str, input: &Schema) -> Result<Expression, QueryError> {
     let schema = Arc::new(DFSchema::new_with_metadata(fields, Default::default()).map_err(invalid)?);
     let expr = logical_expression(sql, &schema)?;
     let data_type = result_type(&expr.get_type(&*schema).map_err(invalid)?);
+    let mut inputs: Vec<_> = expr.column_refs().iter().filter_map(|it| schema.maybe_index_of_column(it)).collect();
+    inputs.sort_unstable();
     let reads_clock = |expr: &Expr| {
         Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable))
     };
@@ -45,7 +48,7 @@ pub fn compile(sql: &str, input: &Schema) -> Result<Expression, QueryError> {
         true => Plan::ReadsClock(Box::new(expr), schema),
         false => Plan::Ready(physical_expression(&expr, &schema).map_err(invalid)?),
     };
-    let expression = Expression { plan, data_type };
+    let expression = Expression { plan, data_type, inputs };
     // A bad pattern or unit fails here, rather than on every row.
     expression.run(&RecordBatch::new_empty(Arc::new(input.clone()))).map_err(invalid)?;
     Ok(expression)
@@ -59,6 +62,11 @@ impl Expression {
     /// The type of the results: that of some column, or `Null`.
     pub fn data_type(&self) -> &DataType {
         &self.data_type
+    }
+
+    /// The places of the fields that it reads, ascending.
+    pub fn inputs(&self) -> &[usize] {
+        &self.inputs
     }
 
     /// A value for each row. One bad row fails the batch.

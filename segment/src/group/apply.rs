@@ -102,6 +102,14 @@ impl Group {
         Ok(applied)
     }
 
+    /// The records that would be rejected if `rows` were applied now. Nothing changes.
+    pub fn rehearse(&self, rows: Rows) -> Result<Vec<Rejected>> {
+        let (rejected, applied) = Default::default();
+        let mut application = Application { group: self, source: i64::MAX, turn: None, rejected, applied };
+        application.resolve(rows)?;
+        Ok(application.rejected)
+    }
+
     fn order_of(&self, resolved: &Resolved, at: usize) -> Order {
         Order::of(&self.layout, |column| resolved.cells[column].get(at))
     }

@@ -94,6 +94,30 @@ impl Rows {
         })
     }
 
+    /// Splits off the rows of the records before `end`.
+    pub fn take_before(&mut self, end: u32) -> Self {
+        let count = self.records.partition_point(|&record| record < end);
+        if count == self.len() {
+            let none = self.slice(count, 0);
+            return std::mem::replace(self, none);
+        }
+        let taken = self.slice(0, count);
+        *self = self.slice(count, self.len() - count);
+        taken
+    }
+
+    fn slice(&self, first: usize, count: usize) -> Self {
+        let bits = |bits: &BooleanBuffer| bits.slice(first, count);
+        Self {
+            columns: self.columns.iter().map(|column| column.slice(first, count)).collect(),
+            present: self.present.iter().map(bits).collect(),
+            unchanged: self.unchanged.iter().map(|flags| flags.as_ref().map(bits)).collect(),
+            erases: self.erases.as_ref().map(bits),
+            times_us: self.times_us[first..][..count].to_vec(),
+            records: self.records[first..][..count].to_vec(),
+        }
+    }
+
     /// Leaves out the rows in `faults`, and adds their records to `rejected`.
     pub fn without(self, faults: Vec<(usize, String)>, rejected: &mut Vec<Rejected>) -> Result<Self> {
         let mut is_bad = vec![false; self.len()];

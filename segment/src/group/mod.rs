@@ -163,9 +163,13 @@ impl Group {
         self.state.read().progress.clone()
     }
 
-    /// Adds a partition, or moves one that nothing is consuming.
-    pub fn set_progress(&self, partition: PartitionId, progress: Progress) {
-        self.state.write().progress.insert(partition, progress);
+    pub fn progress_of(&self, partition: &PartitionId) -> Option<Progress> {
+        self.state.read().progress.get(partition).cloned()
+    }
+
+    /// Adds, moves or removes partitions that nothing is consuming.
+    pub fn edit_progress(&self, edit: impl FnOnce(&mut BTreeMap<PartitionId, Progress>)) {
+        edit(&mut self.state.write().progress);
     }
 
     /// The rows and bytes that a partition has consumed since the last cut.

@@ -22,8 +22,8 @@ pub(super) struct ChangeWriter {
     scratch: Scratch,
     /// The rows that are not puts.
     kinds: Vec<(usize, ChangeKind)>,
-    /// The rows' old keys, up to the last row that has one.
-    old_keys: Writer,
+    /// The other keys of key changes, up to the last row that has one.
+    other_keys: Writer,
     emitted_us: Vec<i64>,
 }
 
@@ -35,7 +35,7 @@ impl ChangeWriter {
             schemas: Schemas::new(debezium, writer)?,
             scratch: Scratch::default(),
             kinds: Vec::new(),
-            old_keys: Writer::new(table, &[]),
+            other_keys: Writer::new(table, &[]),
             emitted_us: Vec::new(),
         })
     }
@@ -67,7 +67,8 @@ impl ChangeWriter {
         self.keep_only_key(&mut writer.rows);
         // A key that names a column and does not fit it is a fault. One that names none may be about something else.
         if self.has_key(&writer.rows) || (names_its_fields && writer.rows.has_faults()) {
-            self.end_delete(&mut writer.rows, record)?;
+            writer.rows.end_row()?;
+            self.kinds.push((writer.rows.len() - 1, ChangeKind::Delete));
             self.note_emitted(&writer.rows, record, None);
         }
         Ok(())
@@ -90,12 +91,15 @@ impl ChangeWriter {
             (write_image(writer, reader, event, &types)?, emitted_us)
         });
         match kind {
-            Written::Put => self.note_old_key(writer, record, first_row, &types)?,
+            Written::Put => self.note_other_key(writer, record, OLD_KEY_HEADER, first_row, &types)?,
             Written::Nothing => {}
             Written::Tombstone => self.tombstone(writer, format, record)?,
             Written::Delete => {
                 self.keep_only_key(&mut writer.rows);
-                self.end_delete(&mut writer.rows, record)?;
+                writer.rows.end_row()?;
+                self.note_other_key(writer, record, NEW_KEY_HEADER, first_row, &types)?;
+                let is_move = record.header(NEW_KEY_HEADER).is_some();
+                self.kinds.push((first_row, if is_move { ChangeKind::MovedAway } else { ChangeKind::Delete }));
             }
             Written::Truncate => {
                 writer.rows.resize(first_row);
@@ -118,7 +122,7 @@ impl ChangeWriter {
         Some(Changes {
             kinds,
             unchanged: unchanged.into_iter().map(|rows| (rows.count_set_bits() > 0).then_some(rows)).collect(),
-            old_keys: (self.old_keys.rows.len() > 0).then(|| self.take_old_keys(rows.len())),
+            other_keys: (self.other_keys.rows.len() > 0).then(|| self.take_other_keys(rows.len())),
             emitted_us: self.is_debezium.then(|| super::column::take(&mut self.emitted_us)),
         })
     }
@@ -131,47 +135,46 @@ impl ChangeWriter {
         (0..rows.columns().len()).filter(|column| !self.key.contains(column)).for_each(|column| rows.unset(column));
     }
 
-    fn end_delete(&mut self, rows: &mut Rows, record: &Record) -> Result<(), BadRecord> {
-        let row = rows.len();
-        rows.end_row()?;
-        let is_move = self.is_debezium && record.header(NEW_KEY_HEADER).is_some();
-        self.kinds.push((row, if is_move { ChangeKind::MovedAway } else { ChangeKind::Delete }));
-        Ok(())
-    }
-
     fn note_emitted(&mut self, rows: &Rows, record: &Record, emitted_us: Option<i64>) {
         if self.is_debezium {
             self.emitted_us.resize(rows.len(), emitted_us.unwrap_or(record.timestamp_ms.saturating_mul(1000)));
         }
     }
 
-    fn note_old_key(
+    fn note_other_key(
         &mut self,
         writer: &mut Writer,
         record: &Record,
+        name: &str,
         row: usize,
         row_types: &Types,
     ) -> Result<(), BadRecord> {
-        let Some(header) = record.header(OLD_KEY_HEADER).map(debezium::header_as_json) else { return Ok(()) };
-        let before = self.old_keys.rows.len();
-        self.old_keys.rows.resize(row);
+        let Some(header) = record.header(name).map(debezium::header_as_json) else { return Ok(()) };
+        let before = self.other_keys.rows.len();
+        self.other_keys.rows.resize(row);
         let mut read = || {
             // The default header converter writes no schema, and the row's has the key's fields too.
             let (types, message) =
                 self.schemas.unwrap(Message::Json(&header), &mut writer.routes, &mut self.scratch)?;
-            read_key(&mut self.old_keys, message, &self.key, types.as_deref().unwrap_or(row_types), &mut self.scratch)?;
-            self.old_keys.rows.end_row()
+            read_key(
+                &mut self.other_keys,
+                message,
+                &self.key,
+                types.as_deref().unwrap_or(row_types),
+                &mut self.scratch,
+            )?;
+            self.other_keys.rows.end_row()
         };
         read().map_err(|BadRecord(reason)| {
-            self.old_keys.rows.resize(before);
-            BadRecord::new(format_args!("header `{OLD_KEY_HEADER}`: {reason}"))
+            self.other_keys.rows.resize(before);
+            BadRecord::new(format_args!("header `{name}`: {reason}"))
         })
     }
 
-    fn take_old_keys(&mut self, len: usize) -> RecordBatch {
-        self.old_keys.routes.trim();
-        self.old_keys.rows.resize(len);
-        self.old_keys.rows.finish().project(&self.key).expect("the key's columns are the table's")
+    fn take_other_keys(&mut self, len: usize) -> RecordBatch {
+        self.other_keys.routes.trim();
+        self.other_keys.rows.resize(len);
+        self.other_keys.rows.finish().project(&self.key).expect("the key's columns are the table's")
     }
 }
 

@@ -88,8 +88,9 @@ pub struct Changes {
     pub kinds: Vec<ChangeKind>,
     /// Per column of `rows`, source fields included: a placeholder came that means "as it was". The value is NULL.
     pub unchanged: Vec<Option<BooleanBuffer>>,
-    /// The primary key's columns, a row for each row. Not null on the create half of a key change.
-    pub old_keys: Option<RecordBatch>,
+    /// The primary key's columns, a row for each row. For the delete half of a key change it is the new
+    /// key, for the create half the old one, and otherwise null.
+    pub other_keys: Option<RecordBatch>,
     /// Per row: when Debezium emitted the event, which places a truncate among other partitions' rows. The record's
     /// timestamp where there is no envelope.
     pub emitted_us: Option<Vec<i64>>,

@@ -82,7 +82,7 @@ fn describe_row(decoded: &Decoded, row: usize) -> String {
         }
     }
     if let Some(keys) =
-        changes.and_then(|changes| changes.old_keys.as_ref()).filter(|keys| keys.column(0).is_valid(row))
+        changes.and_then(|changes| changes.other_keys.as_ref()).filter(|keys| keys.column(0).is_valid(row))
     {
         words.extend(
             (0..keys.num_columns()).map(|key| format!("old.{}", named(keys, key, cell(keys.column(key), row)))),

@@ -1,0 +1,246 @@
+//! The actor that creates, changes and drops schemas and tables. The deep store learns of a change first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use gamay_spec::{self as spec, Ignored, PendingIndex, Schema};
+use gamay_stream_plugins::source::connect;
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::error::{NodeError, Result};
+use crate::node::{Registry, Services};
+use crate::runtime::{Behaviour, Handles, Tick};
+use crate::storage::TableEntry;
+use crate::table::{Definition, Sources, Table};
+
+/// A table config that was taken, and what in it has no effect.
+#[derive(Clone, Debug)]
+pub struct Accepted {
+    pub name_with_type: String,
+    pub ignored: Vec<Ignored>,
+    pub pending_indexes: Vec<PendingIndex>,
+}
+
+impl Accepted {
+    pub(crate) fn of(table: &spec::Table) -> Self {
+        Self {
+            name_with_type: table.name_with_type(),
+            ignored: table.ignored.clone(),
+            pending_indexes: table.pending_indexes(),
+        }
+    }
+}
+
+pub(crate) fn define(registry: &Registry, config: &Value) -> Result<Definition> {
+    Definition::new(registry.schema(&spec::schema_name_of(config)?)?, config)
+}
+
+pub(crate) struct Registrar {
+    services: Arc<Services>,
+    registry: Arc<Registry>,
+    /// Dropped tables whose files are still there.
+    to_purge: Vec<Uuid>,
+}
+
+impl Registrar {
+    pub fn new(services: Arc<Services>, registry: Arc<Registry>) -> Self {
+        Self { services, registry, to_purge: Vec::new() }
+    }
+
+    fn tables_using(&self, schema: &str) -> Vec<Arc<Table>> {
+        self.registry
+            .tables()
+            .into_iter()
+            .filter(|table| table.definition().schema.name.eq_ignore_ascii_case(schema))
+            .collect()
+    }
+
+    async fn remove(&mut self, table: &Table) -> Result<()> {
+        let entry = table.entry();
+        self.services.store.drop_table(&entry).await?;
+        self.registry.tables.remove(&entry.name.to_lowercase());
+        self.services.metrics.remove_table(&entry.name);
+        table.close(false).await;
+        self.to_purge.push(entry.id);
+        self.services.catalog.forget_table(entry.id)
+    }
+}
+
+/// Fails with the reason if a stream cannot be reached.
+async fn connect_all(table: &spec::Table) -> Result<Sources> {
+    let each =
+        table.streams.iter().map(|stream| async { connect(stream).await.map(|source| (stream.topic.clone(), source)) });
+    Ok(try_join_all(each).await?.into_iter().collect())
+}
+
+impl Behaviour for Registrar {
+    const PERIOD: Duration = Duration::from_secs(5);
+}
+
+impl Handles<Tick> for Registrar {
+    type Reply = ();
+
+    /// By now, writes that were in flight when a table was dropped have ended.
+    async fn handle(&mut self, _: Tick) -> Result<()> {
+        while let Some(&table) = self.to_purge.last() {
+            self.services.store.purge_table(table).await?;
+            _ = tokio::fs::remove_dir_all(self.services.cache_dir.join("data").join(table.to_string())).await;
+            self.to_purge.pop();
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Load;
+
+impl Handles<Load> for Registrar {
+    type Reply = ();
+
+    async fn handle(&mut self, _: Load) -> Result<()> {
+        let store = &self.services.store;
+        for schema in store.schemas().await? {
+            let schema = Schema::parse(&schema)?;
+            self.registry.schemas.insert(schema.name.to_lowercase(), Arc::new(schema));
+        }
+        for entry in store.tables().await? {
+            let definition = define(&self.registry, &entry.config);
+            let definition = definition
+                .map_err(|cause| NodeError::NotRunning { table: entry.name.clone(), cause: format!(": {cause}") })?;
+            self.registry
+                .tables
+                .insert(entry.name.to_lowercase(), Table::new(self.services.clone(), entry, definition));
+        }
+        self.to_purge = store.dropped_tables().await?;
+        // A table that fails to recover shows why, and keeps trying.
+        join_all(self.registry.tables().iter().map(|table| table.start(None))).await;
+        Ok(())
+    }
+}
+
+pub(crate) struct Shutdown;
+
+impl Handles<Shutdown> for Registrar {
+    type Reply = ();
+
+    async fn handle(&mut self, _: Shutdown) -> Result<()> {
+        join_all(self.registry.tables().iter().map(|table| table.close(true))).await;
+        Ok(())
+    }
+}
+
+pub(crate) struct PutSchema {
+    pub schema: Schema,
+    pub replace: bool,
+}
+
+impl Handles<PutSchema> for Registrar {
+    type Reply = Vec<Ignored>;
+
+    async fn handle(&mut self, PutSchema { schema, replace }: PutSchema) -> Result<Vec<Ignored>> {
+        let (schema, mut changes) = (Arc::new(schema), Vec::new());
+        if let Ok(old) = self.registry.schema(&schema.name) {
+            if !replace {
+                return Err(NodeError::SchemaExists(old.name.clone()));
+            }
+            for table in self.tables_using(&schema.name).into_iter().filter(|_| old.to_json() != schema.to_json()) {
+                Schema::check_update(&old, &schema)?;
+                let definition = Definition::new(schema.clone(), &table.entry().config)?;
+                spec::Table::check_update(&table.spec(), &definition.spec)?;
+                changes.push((table, definition));
+            }
+        }
+        let Some((table, definition)) = changes.pop() else {
+            self.services.store.put_schema(&schema.name, &schema.to_json()).await?;
+            self.registry.schemas.insert(schema.name.to_lowercase(), schema.clone());
+            return Ok(schema.ignored.clone());
+        };
+        for (table, definition) in changes.into_iter().chain([(table, definition)]) {
+            table.redefine(definition, None).await?;
+            self.registry.schemas.insert(schema.name.to_lowercase(), schema.clone());
+        }
+        Ok(schema.ignored.clone())
+    }
+}
+
+pub(crate) struct DeleteSchema(pub String);
+
+impl Handles<DeleteSchema> for Registrar {
+    type Reply = ();
+
+    async fn handle(&mut self, DeleteSchema(name): DeleteSchema) -> Result<()> {
+        let schema = self.registry.schema(&name)?.name.clone();
+        if let Some(table) = self.tables_using(&schema).first() {
+            return Err(NodeError::SchemaInUse { schema, table: table.spec().name_with_type() });
+        }
+        self.services.store.delete_schema(&schema).await?;
+        self.registry.schemas.remove(&schema.to_lowercase());
+        Ok(())
+    }
+}
+
+pub(crate) struct CreateTable(pub Value);
+
+impl Handles<CreateTable> for Registrar {
+    type Reply = Accepted;
+
+    async fn handle(&mut self, CreateTable(config): CreateTable) -> Result<Accepted> {
+        let definition = define(&self.registry, &config)?;
+        let spec = definition.spec.clone();
+        if let Ok(existing) = self.registry.table(&spec.name) {
+            return Err(NodeError::TableExists(existing.spec().name_with_type()));
+        }
+        let sources = connect_all(&spec).await?;
+        let entry = TableEntry {
+            id: Uuid::new_v4(),
+            name: spec.name.clone(),
+            config: definition.config.clone(),
+            paused: false,
+        };
+        if !self.services.store.create_table(&entry).await? {
+            return Err(NodeError::TableExists(spec.name_with_type()));
+        }
+        let table = Table::new(self.services.clone(), entry, definition);
+        if let Err(error) = table.start(Some(sources)).await {
+            self.remove(&table).await?;
+            return Err(error);
+        }
+        self.registry.tables.insert(spec.name.to_lowercase(), table);
+        Ok(Accepted::of(&spec))
+    }
+}
+
+pub(crate) struct UpdateTable {
+    pub name: String,
+    pub config: Value,
+}
+
+impl Handles<UpdateTable> for Registrar {
+    type Reply = Accepted;
+
+    async fn handle(&mut self, UpdateTable { name, config }: UpdateTable) -> Result<Accepted> {
+        let table = self.registry.table(&name)?;
+        let (old, config) = (table.definition(), spec::normalized_config(&config)?);
+        let definition = define(&self.registry, &spec::restore_secrets(&config, &old.config))?;
+        let (expected, found) = (old.spec.name_with_type(), definition.spec.name_with_type());
+        if expected != found {
+            return Err(NodeError::OtherTable { expected, found });
+        }
+        Schema::check_update(&old.schema, &definition.schema)?;
+        spec::Table::check_update(&old.spec, &definition.spec)?;
+        let (sources, accepted) = (connect_all(&definition.spec).await?, Accepted::of(&definition.spec));
+        table.redefine(definition, Some(sources)).await?;
+        Ok(accepted)
+    }
+}
+
+pub(crate) struct DropTable(pub String);
+
+impl Handles<DropTable> for Registrar {
+    type Reply = ();
+
+    async fn handle(&mut self, DropTable(name): DropTable) -> Result<()> {
+        self.remove(&*self.registry.table(&name)?).await
+    }
+}

@@ -1,0 +1,115 @@
+//! The connection to the deep store, and the envelope of the JSON documents in it.
+
+use std::path::{Path as LocalPath, PathBuf};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use url::Url;
+
+use crate::error::{NodeError, Result};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    format: u32,
+    /// CRC-32 of `content` as it is written.
+    checksum: u32,
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+#[derive(Clone)]
+pub(crate) struct DeepStore {
+    pub objects: Arc<dyn ObjectStore>,
+    /// Set if the store is a directory, whose files are then written and mapped in place.
+    pub directory: Option<PathBuf>,
+}
+
+impl DeepStore {
+    /// `location` is a directory or a URL. Cloud stores take their settings from the usual environment variables.
+    pub fn connect(location: &str) -> Result<Self> {
+        let refuse = |cause: &dyn std::fmt::Display| NodeError::DeepStoreUrl {
+            url: location.to_owned(),
+            cause: cause.to_string(),
+        };
+        if !location.contains("://") {
+            return Self::in_directory(LocalPath::new(location));
+        }
+        let url = Url::parse(location).map_err(|cause| refuse(&cause))?;
+        if url.scheme() == "file" {
+            return Self::in_directory(&url.to_file_path().map_err(|()| refuse(&"write it as file:///absolute/path"))?);
+        }
+        let settings = std::env::vars().map(|(name, value)| (name.to_ascii_lowercase(), value));
+        let (store, prefix) = object_store::parse_url_opts(&url, settings).map_err(|cause| refuse(&cause))?;
+        Ok(Self { objects: Arc::new(PrefixStore::new(store, prefix)), directory: None })
+    }
+
+    pub fn in_directory(directory: &LocalPath) -> Result<Self> {
+        std::fs::create_dir_all(directory).map_err(NodeError::file(directory))?;
+        let store = LocalFileSystem::new_with_prefix(directory)?.with_fsync(true);
+        Ok(Self { objects: Arc::new(store), directory: Some(directory.to_owned()) })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let bytes = self.objects.get(path).await?.bytes().await?;
+        let damaged =
+            |cause: &dyn std::fmt::Display| NodeError::Damaged { file: path.to_string(), cause: cause.to_string() };
+        let Version { format: found } = serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
+        if found > FORMAT {
+            return Err(NodeError::NewerFormat { file: path.to_string(), found, supported: FORMAT });
+        }
+        let Envelope { checksum, content, .. } = serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
+        if crc32fast::hash(content.get().as_bytes()) != checksum {
+            return Err(damaged(&"its checksum does not match"));
+        }
+        serde_json::from_str(content.get()).map_err(|cause| damaged(&cause))
+    }
+
+    pub async fn put(&self, path: &Path, document: &impl Serialize) -> Result<()> {
+        self.objects.put(path, wrap(document).into()).await?;
+        Ok(())
+    }
+
+    /// Returns false if something else is there. The same document counts as ours: an earlier try may have landed.
+    pub async fn create(&self, path: &Path, document: &impl Serialize) -> Result<bool> {
+        let bytes = bytes::Bytes::from(wrap(document));
+        match self.objects.put_opts(path, bytes.clone().into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(self.objects.get(path).await?.bytes().await? == bytes),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn list(&self, prefix: &Path) -> Result<Vec<Path>> {
+        Ok(self.objects.list(Some(prefix)).map_ok(|object| object.location).try_collect().await?)
+    }
+
+    /// What is gone already counts as deleted.
+    pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+        let mut results = self.objects.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+        while let Some(result) = results.next().await {
+            if !matches!(result, Err(object_store::Error::NotFound { .. })) {
+                result?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn wrap(document: &impl Serialize) -> Vec<u8> {
+    let content = serde_json::value::to_raw_value(document).expect("stored documents have only text for keys");
+    let envelope = Envelope { format: FORMAT, checksum: crc32fast::hash(content.get().as_bytes()), content: &content };
+    serde_json::to_vec(&envelope).expect("as above")
+}

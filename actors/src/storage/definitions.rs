@@ -1,0 +1,91 @@
+//! Schemas and table configs in the deep store.
+
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::DeepStore;
+use crate::error::Result;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TableEntry {
+    /// New each time a table is created, so that a dropped table's files never meet its successor's.
+    pub id: Uuid,
+    pub name: String,
+    /// With `${NAME}` references as they were written.
+    pub config: Value,
+    pub paused: bool,
+}
+
+impl TableEntry {
+    pub fn data_path(&self) -> Path {
+        data_path(self.id)
+    }
+}
+
+fn data_path(table: Uuid) -> Path {
+    Path::from(format!("data/{table}"))
+}
+
+fn named(folder: &str, name: &str) -> Path {
+    Path::from_iter([folder, &format!("{}.json", name.to_lowercase())])
+}
+
+impl DeepStore {
+    async fn documents<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>> {
+        let paths = futures::stream::iter(self.list(&folder.into()).await?);
+        paths.map(|path| async move { self.get(&path).await }).buffered(16).try_collect().await
+    }
+
+    pub async fn schemas(&self) -> Result<Vec<Value>> {
+        self.documents("schemas").await
+    }
+
+    pub async fn put_schema(&self, name: &str, schema: &Value) -> Result<()> {
+        self.put(&named("schemas", name), schema).await
+    }
+
+    pub async fn delete_schema(&self, name: &str) -> Result<()> {
+        self.delete(vec![named("schemas", name)]).await
+    }
+
+    /// Leaves out those whose drop was cut short.
+    pub async fn tables(&self) -> Result<Vec<TableEntry>> {
+        let (mut tables, dropped) = (self.documents::<TableEntry>("tables").await?, self.dropped_tables().await?);
+        for table in tables.extract_if(.., |table| dropped.contains(&table.id)).collect::<Vec<_>>() {
+            self.drop_table(&table).await?;
+        }
+        Ok(tables)
+    }
+
+    /// Returns false if the name is taken.
+    pub async fn create_table(&self, table: &TableEntry) -> Result<bool> {
+        self.create(&named("tables", &table.name), table).await
+    }
+
+    pub async fn update_table(&self, table: &TableEntry) -> Result<()> {
+        self.put(&named("tables", &table.name), table).await
+    }
+
+    /// The table is gone when this returns. Its files go with [`DeepStore::purge_table`].
+    pub async fn drop_table(&self, table: &TableEntry) -> Result<()> {
+        self.put(&Path::from(format!("dropped/{}", table.id)), &table.id).await?;
+        self.delete(vec![named("tables", &table.name)]).await
+    }
+
+    pub async fn dropped_tables(&self) -> Result<Vec<Uuid>> {
+        self.documents("dropped").await
+    }
+
+    pub async fn purge_table(&self, table: Uuid) -> Result<()> {
+        self.delete(self.list(&data_path(table)).await?).await?;
+        if let Some(directory) = &self.directory {
+            // Only empty folders and unfinished writes are left.
+            _ = tokio::fs::remove_dir_all(directory.join(data_path(table).as_ref())).await;
+        }
+        self.delete(vec![Path::from(format!("dropped/{table}"))]).await
+    }
+}

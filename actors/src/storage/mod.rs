@@ -1,0 +1,24 @@
+//! What is kept, and where. The deep store is the truth:
+//!
+//! ```text
+//! schemas/{name}.json
+//! tables/{name}.json                              id, config and whether it is paused
+//! dropped/{id}                                    a drop that has yet to remove all its files
+//! data/{id}/log/…                                 the push log
+//! data/{id}/group-{n}/manifests/{number}.json     one for each commit
+//! data/{id}/group-{n}/files/{epoch}-{serial}.seg  sealed segments
+//! data/{id}/group-{n}/files/{epoch}-{serial}.live which of their rows are winners
+//! ```
+
+mod catalog;
+mod deep_store;
+mod definitions;
+mod files;
+mod manifest;
+
+pub(crate) use catalog::Catalog;
+pub use catalog::{CommitJob, JobState};
+pub(crate) use deep_store::DeepStore;
+pub(crate) use definitions::TableEntry;
+pub(crate) use files::{FileName, GroupFiles};
+pub(crate) use manifest::{Manifest, Manifests, SegmentEntry, WinnersEntry};

@@ -1,0 +1,199 @@
+//! The tables that SQL can name: the node's own, and those of `system`, which show its state.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::new_empty_array;
+use futures::future::join_all;
+use gamay_query::scan::TableData;
+use gamay_query::{Catalog, ErrorCode, QueryError, ScalarValue};
+use gamay_segment::{Group, KeySet, Part, SegmentError, Snapshot, rejects_layout, system_table};
+use gamay_spec::{self as spec, Column, DataType};
+
+use crate::node::Node;
+
+type Rows = Vec<Vec<ScalarValue>>;
+
+enum Content {
+    Rejects,
+    Computed(fn(&Node) -> Rows),
+}
+
+static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new(|| {
+    use DataType::{Boolean, Double, Long, String as Text, Timestamp};
+    let table = |name, columns: &[(&str, DataType)], rows| {
+        let columns = columns.iter().map(|&(name, data_type)| Column::new(name, data_type)).collect();
+        (Arc::new(system_table(name, columns)), Content::Computed(rows))
+    };
+    let partition_columns = [
+        ("table_name", Text),
+        ("stream", Text),
+        ("partition", Long),
+        ("state", Text),
+        ("position", Text),
+        ("committed_position", Text),
+        ("end_position", Text),
+        ("records", Long),
+        ("lag_records", Long),
+        ("lag_ms", Long),
+        ("error", Text),
+    ];
+    let query_columns = [
+        ("id", Long),
+        ("sql", Text),
+        ("interface", Text),
+        ("state", Text),
+        ("started_at", Timestamp),
+        ("elapsed_ms", Double),
+        ("cpu_ms", Double),
+        ("rows", Long),
+        ("docs_scanned", Long),
+        ("entries_scanned_in_filter", Long),
+        ("error", Text),
+    ];
+    let segment_columns = [
+        ("table_name", Text),
+        ("segment_name", Text),
+        ("sealed", Boolean),
+        ("stored_rows", Long),
+        ("live_rows", Long),
+        ("tombstones", Long),
+        ("bytes", Long),
+    ];
+    [
+        table("partitions", &partition_columns, partitions),
+        table("queries", &query_columns, queries),
+        (rejects_layout().table.clone(), Content::Rejects),
+        table("segments", &segment_columns, segments),
+    ]
+});
+
+fn long(number: impl Into<Option<u64>>) -> ScalarValue {
+    ScalarValue::Int64(number.into().map(|number| number as i64))
+}
+
+fn text(text: impl Into<Option<String>>) -> ScalarValue {
+    ScalarValue::Utf8(text.into())
+}
+
+fn partitions(node: &Node) -> Rows {
+    let tables = node.tables();
+    // Lag comes from the streams, and planning is not async.
+    let statuses = tokio::task::block_in_place(|| {
+        futures::executor::block_on(join_all(tables.iter().map(|table| table.status())))
+    });
+    let rows = statuses.into_iter().flat_map(|table| {
+        table.partitions.into_iter().map(move |partition| {
+            vec![
+                text(table.name.clone()),
+                text(partition.stream),
+                long(u64::from(partition.partition)),
+                partition.state.into(),
+                text(partition.position),
+                text(partition.committed_position),
+                text(partition.end_position),
+                long(partition.records),
+                long(partition.lag_records),
+                partition.lag_ms.into(),
+                text(partition.error),
+            ]
+        })
+    });
+    rows.collect()
+}
+
+fn queries(node: &Node) -> Rows {
+    let rows = node.query_log.queries().into_iter().map(|query| {
+        let (stats, end) = (query.stats(), query.end.get());
+        vec![
+            long(query.id),
+            text(query.sql.clone()),
+            query.interface.into(),
+            end.map_or("running", |end| end.outcome).into(),
+            ScalarValue::TimestampMillisecond(Some(query.started_ms), None),
+            (end.map_or(query.started.elapsed(), |end| end.elapsed).as_secs_f64() * 1e3).into(),
+            (stats.cpu.as_secs_f64() * 1e3).into(),
+            long(end.map(|end| end.rows)),
+            long(stats.scan.num_docs_scanned.load(Ordering::Relaxed)),
+            long(stats.scan.num_entries_scanned_in_filter.load(Ordering::Relaxed)),
+            text(end.and_then(|end| end.error.clone())),
+        ]
+    });
+    rows.collect()
+}
+
+fn segments(node: &Node) -> Rows {
+    let rows = node.tables().into_iter().flat_map(|table| {
+        table.segments().into_iter().map(move |segment| {
+            let counts = [segment.stored_rows, segment.live_rows, segment.tombstones, segment.bytes].map(long);
+            [text(table.spec().name.clone()), text(segment.name), segment.sealed.into()]
+                .into_iter()
+                .chain(counts)
+                .collect()
+        })
+    });
+    rows.collect()
+}
+
+struct SystemTable {
+    node: Node,
+    table: &'static (Arc<spec::Table>, Content),
+}
+
+impl TableData for SystemTable {
+    fn spec(&self) -> Arc<spec::Table> {
+        self.table.0.clone()
+    }
+
+    fn pin(&self, _: Option<&KeySet>) -> Result<Snapshot, SegmentError> {
+        let Content::Computed(compute) = self.table.1 else {
+            let mut all = Snapshot::default();
+            for group in self.node.tables().iter().filter_map(|table| table.serving().ok()) {
+                all.segments.append(&mut group.snapshot(Part::Rejects)?.segments);
+            }
+            return Ok(all);
+        };
+        let rows = compute(&self.node);
+        let column = |(at, column): (usize, &Column)| {
+            ScalarValue::iter_to_array(rows.iter().map(|row| row[at].clone()))
+                .unwrap_or_else(|_| new_empty_array(&column.arrow_type()))
+        };
+        Snapshot::of_columns(self.spec(), &self.table.0.columns.iter().enumerate().map(column).collect::<Vec<_>>())
+    }
+}
+
+struct UserTable(Arc<Group>);
+
+impl TableData for UserTable {
+    fn spec(&self) -> Arc<spec::Table> {
+        self.0.layout().table.clone()
+    }
+
+    fn pin(&self, keys: Option<&KeySet>) -> Result<Snapshot, SegmentError> {
+        keys.map_or_else(|| self.0.snapshot(Part::Rows), |keys| self.0.snapshot_of_keys(keys))
+    }
+}
+
+impl Node {
+    /// Without the `system.` before their names.
+    pub fn system_tables(&self) -> impl Iterator<Item = Arc<spec::Table>> {
+        SYSTEM_TABLES.iter().map(|(table, _)| table.clone())
+    }
+}
+
+impl Catalog for Node {
+    fn table(&self, name: &str) -> Result<Option<Arc<dyn TableData>>, QueryError> {
+        if let Some((_, name)) = name.split_once('.').filter(|(schema, _)| schema.eq_ignore_ascii_case("system")) {
+            let table = SYSTEM_TABLES.iter().find(|(table, _)| table.name.eq_ignore_ascii_case(name));
+            return Ok(table.map(|table| Arc::new(SystemTable { node: self.clone(), table }) as _));
+        }
+        let Ok(table) = self.registry.table(name) else { return Ok(None) };
+        let group = table.serving().map_err(|error| QueryError::new(ErrorCode::Unavailable, error.to_string()))?;
+        Ok(Some(Arc::new(UserTable(group))))
+    }
+
+    fn table_names(&self) -> Vec<String> {
+        let system = self.system_tables().map(|table| format!("system.{}", table.name));
+        self.tables().iter().map(|table| table.spec().name.clone()).chain(system).collect()
+    }
+}

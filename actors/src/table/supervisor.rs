@@ -1,0 +1,285 @@
+//! The actor that keeps a table running: it recovers it, starts a consumer for each partition, and after a failure
+//! starts over from the last commit, with backoff.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use actix::Addr;
+use futures::future::join_all;
+use gamay_spec::{Decoder, PartitionId, Position, Start as StartAt, Stream};
+use gamay_stream_plugins::source::{Source, connect};
+use tokio_util::sync::CancellationToken;
+
+use super::consumer::{Assignment, Consumer, Pacer};
+use super::positions::{Resume, discover, reposition};
+use super::run::Run;
+use super::status::Subject;
+use super::{Definition, Shared, Sources};
+use crate::error::{NodeError, Result};
+use crate::runtime::{Backoff, Behaviour, Handles, Tick};
+use crate::storage::TableEntry;
+
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(2);
+/// How long an operator's request waits for a commit, or for the push log to be read again.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A run that has lasted this long ends the backoff.
+const STEADY_AFTER: Duration = Duration::from_secs(60);
+
+pub(super) struct Supervisor {
+    shared: Arc<Shared>,
+    stop: CancellationToken,
+    /// An entry stays when its consumer has ended, so that only [`Resume`] starts it again.
+    consumers: BTreeMap<PartitionId, Addr<Consumer>>,
+    topic_pacers: HashMap<String, Arc<Pacer>>,
+    backoff: Backoff,
+    started_at: Instant,
+    restart_at: Option<Instant>,
+    discover_at: Instant,
+}
+
+impl Supervisor {
+    pub fn new(shared: Arc<Shared>, stop: CancellationToken) -> Self {
+        let (consumers, topic_pacers, backoff) = Default::default();
+        let now = Instant::now();
+        Self { shared, stop, consumers, topic_pacers, backoff, started_at: now, restart_at: None, discover_at: now }
+    }
+
+    /// Ends the run, if there is one, and starts another from the last commit.
+    async fn start(&mut self, sources: Option<Sources>) -> Result<()> {
+        let shared = self.shared.clone();
+        if let Some(old) = shared.run.swap(None) {
+            old.stop.cancel();
+        }
+        self.stop_consumers(|_| true).await;
+        self.topic_pacers.clear();
+        (self.started_at, self.restart_at, self.discover_at) = (Instant::now(), None, Instant::now());
+        let run = Run::recover(&shared, self.stop.child_token()).await;
+        let run = run.inspect_err(|error| shared.problems.set(Subject::Table, error))?;
+        shared.problems.clear_all();
+        shared.run.store(Some(run.clone()));
+
+        // Acknowledged writes were visible, and so was all that the old group held.
+        let mut shown = shared.serving.load().as_ref().map(|old| old.progress()).unwrap_or_default();
+        shown.retain(|partition, _| run.definition.spec.streams.iter().any(|stream| stream.topic == partition.stream));
+        let mut targets: Vec<_> =
+            shown.into_iter().map(|(partition, progress)| (partition, progress.position)).collect();
+        let pushed = run.push_log.position_at(0, StartAt::Latest).await.map_err(NodeError::from);
+        targets.push((PartitionId::push(), pushed.inspect_err(|error| run.fail(error))?));
+        let caught_up = tokio::spawn(serve_when_caught_up(shared, run.clone(), targets));
+        self.consume(&run, PartitionId::push(), run.push_log.clone(), None);
+        if let Some(sources) = sources {
+            *run.sources.lock() = sources;
+            self.read_streams(&run).await?;
+        }
+        if self.shared.serving.load().is_none() || self.backoff.is_fresh() {
+            _ = tokio::time::timeout(PATIENCE, caught_up).await;
+        }
+        Ok(())
+    }
+
+    fn consume(&mut self, run: &Arc<Run>, partition: PartitionId, source: Arc<dyn Source>, stream: Option<&Stream>) {
+        let limit = stream.map(|stream| stream.rate_limit).unwrap_or_default();
+        let shared = limit
+            .per_topic
+            .map(|rate| self.topic_pacers.entry(partition.stream.clone()).or_insert_with(|| Pacer::new(rate)).clone());
+        let pacers = shared.into_iter().chain(limit.per_partition.map(Pacer::new)).collect();
+        let format = stream.map_or(Decoder::Json, |stream| stream.decoder.clone());
+        let assignment = Assignment { run: run.clone(), partition: partition.clone(), source, format, pacers };
+        self.consumers.insert(partition, Consumer::start(assignment));
+    }
+
+    async fn stop_consumers(&mut self, chosen: impl Fn(&PartitionId) -> bool) {
+        let stopping = self.consumers.extract_if(.., |partition, _| chosen(partition));
+        join_all(stopping.map(|(_, consumer)| Consumer::stop(consumer)).collect::<Vec<_>>()).await;
+    }
+
+    async fn stop_streams(&mut self) {
+        self.stop_consumers(|partition| *partition != PartitionId::push()).await;
+    }
+
+    /// Starts the consumers that are missing. One stream's outage does not hold the others up.
+    async fn read_streams(&mut self, run: &Arc<Run>) -> Result<()> {
+        let mut outcome = Ok(());
+        for stream in &run.definition.spec.streams {
+            let (subject, result) = (Subject::Stream(stream.topic.clone()), self.read_stream(run, stream).await);
+            match &result {
+                Ok(()) => run.problems.clear(&subject),
+                Err(error) => run.problems.set(subject, error),
+            }
+            outcome = outcome.and(result);
+        }
+        self.discover_at = Instant::now() + DISCOVERY_PERIOD;
+        outcome
+    }
+
+    async fn read_stream(&mut self, run: &Arc<Run>, stream: &Stream) -> Result<()> {
+        let source = connected(run, stream).await?;
+        let mut readable = discover(run, stream, &*source).await?;
+        readable.retain(|partition| !self.shared.entry.load().paused && !self.consumers.contains_key(partition));
+        let reading =
+            self.consumers.iter().filter(|(id, consumer)| **id != PartitionId::push() && consumer.connected());
+        run.partitions.store(reading.count() + readable.len(), Relaxed);
+        readable.into_iter().for_each(|partition| self.consume(run, partition, source.clone(), Some(stream)));
+        Ok(())
+    }
+
+    async fn commit(&self) -> Result<()> {
+        let committed = tokio::time::timeout(PATIENCE, self.shared.run()?.commit()).await;
+        committed.map_err(|_| self.shared.not_running())?
+    }
+
+    async fn store_entry(&self, change: impl FnOnce(&mut TableEntry)) -> Result<()> {
+        let mut entry = TableEntry::clone(&self.shared.entry.load());
+        change(&mut entry);
+        self.shared.services.store.update_table(&entry).await?;
+        self.shared.entry.store(Arc::new(entry));
+        Ok(())
+    }
+}
+
+async fn connected(run: &Run, stream: &Stream) -> Result<Arc<dyn Source>> {
+    if let Some(source) = run.sources.lock().get(&stream.topic) {
+        return Ok(source.clone());
+    }
+    let source = connect(stream).await?;
+    run.sources.lock().insert(stream.topic.clone(), source.clone());
+    Ok(source)
+}
+
+async fn serve_when_caught_up(shared: Arc<Shared>, run: Arc<Run>, mut targets: Vec<(PartitionId, Position)>) {
+    let is_behind = |(partition, target): &(PartitionId, Position)| {
+        run.group.progress_of(partition).is_none_or(|progress| progress.position.is_before(target) == Some(true))
+    };
+    loop {
+        // A partition that is paused or stopped will not catch up, and must not freeze the others' rows.
+        let stopped = run.problems.stopped();
+        let is_awaited = |partition: &PartitionId| {
+            *partition == PartitionId::push() || !(shared.entry.load().paused || stopped.contains(partition))
+        };
+        targets.retain(|target| is_awaited(&target.0) && is_behind(target));
+        if run.stop.is_cancelled() {
+            return;
+        } else if targets.is_empty() {
+            shared.serving.store(Some(run.group.clone()));
+            return run.writes_shown.send_replace(());
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+impl Behaviour for Supervisor {
+    const PERIOD: Duration = Duration::from_millis(500);
+}
+
+impl Handles<Tick> for Supervisor {
+    type Reply = ();
+
+    async fn handle(&mut self, _: Tick) -> Result<()> {
+        if let Ok(run) = self.shared.run() {
+            if self.started_at.elapsed() > STEADY_AFTER {
+                self.backoff = Backoff::default();
+            }
+            return if Instant::now() >= self.discover_at { self.read_streams(&run).await } else { Ok(()) };
+        }
+        // Taking the table back would only start a fight with its new owner, and what is here is out of date.
+        if self.shared.run.load().as_ref().is_some_and(|run| run.is_fenced.load(Relaxed)) {
+            self.shared.serving.store(None);
+            return Ok(());
+        }
+        if Instant::now() >= *self.restart_at.get_or_insert_with(|| Instant::now() + self.backoff.next()) {
+            self.shared.counters.restarts.inc();
+            self.start(None).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Start(pub Option<Sources>);
+
+impl Handles<Start> for Supervisor {
+    type Reply = ();
+
+    async fn handle(&mut self, Start(sources): Start) -> Result<()> {
+        self.start(sources).await
+    }
+}
+
+/// Commits under the old definition, so that no record is ever read under both.
+pub(super) struct Redefine {
+    pub definition: Definition,
+    pub sources: Option<Sources>,
+}
+
+impl Handles<Redefine> for Supervisor {
+    type Reply = ();
+
+    async fn handle(&mut self, Redefine { definition, sources }: Redefine) -> Result<()> {
+        let old = self.shared.run().ok();
+        let sources = sources.or_else(|| old.as_ref().map(|run| run.sources.lock().clone()));
+        self.stop_consumers(|_| true).await;
+        let store = async {
+            if old.is_some() {
+                self.commit().await?;
+            }
+            self.shared.services.store.put_schema(&definition.schema.name, &definition.schema.to_json()).await?;
+            self.store_entry(|entry| entry.config = definition.config.clone()).await
+        };
+        if let Err(error) = store.await {
+            old.inspect(|run| self.consume(run, PartitionId::push(), run.push_log.clone(), None));
+            return Err(error);
+        }
+        self.shared.definition.store(Arc::new(definition));
+        self.backoff = Backoff::default();
+        // The change is made. What keeps the table from running shows in its status, and is tried again.
+        _ = self.start(sources).await;
+        Ok(())
+    }
+}
+
+pub(super) struct Drain;
+
+impl Handles<Drain> for Supervisor {
+    type Reply = ();
+
+    async fn handle(&mut self, _: Drain) -> Result<()> {
+        self.discover_at = Instant::now() + PATIENCE;
+        self.stop_streams().await;
+        self.commit().await
+    }
+}
+
+pub(super) struct Pause;
+
+impl Handles<Pause> for Supervisor {
+    type Reply = ();
+
+    async fn handle(&mut self, _: Pause) -> Result<()> {
+        self.shared.run()?;
+        self.store_entry(|entry| entry.paused = true).await?;
+        self.stop_streams().await;
+        self.commit().await
+    }
+}
+
+impl Handles<Resume> for Supervisor {
+    type Reply = ();
+
+    async fn handle(&mut self, resume: Resume) -> Result<()> {
+        let run = self.shared.run()?;
+        self.stop_streams().await;
+        if resume.from.is_some() || !resume.positions.is_empty() {
+            for stream in &run.definition.spec.streams {
+                connected(&run, stream).await?;
+            }
+            reposition(&run, &resume, &run.problems.stopped()).await?;
+            self.commit().await?;
+        }
+        self.store_entry(|entry| entry.paused = false).await?;
+        run.problems.clear_partitions();
+        // A stream that is down shows in the status, and is read when it is back.
+        _ = self.read_streams(&run).await;
+        Ok(())
+    }
+}
