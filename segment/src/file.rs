@@ -4,10 +4,12 @@
 //! "GAMAYSEG" | version: u64 | sections… | footer: JSON | footer length: u32 | footer CRC-32: u32
 //! ```
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::buffer::Buffer;
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use gamay_spec::DataType;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
@@ -19,6 +21,7 @@ use crate::error::{Result, SegmentError};
 const MAGIC: &[u8; 8] = b"GAMAYSEG";
 const VERSION: u32 = 1;
 const HEADER_BYTES: u64 = 16;
+const TRAILER_BYTES: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 struct Footer {
@@ -53,40 +56,77 @@ pub(crate) fn write_segment<'a>(
         footer.columns.push(Section { name, data_type, multi_value, offset, bytes, checksum });
         offset += bytes;
     }
-    let footer = serde_json::to_vec(&footer).map_err(std::io::Error::from)?;
+    let footer = serde_json::to_vec(&footer).map_err(io::Error::from)?;
     out.write_all(&footer)?;
     out.write_all(&(footer.len() as u32).to_le_bytes())?;
     Ok(out.write_all(&crc32fast::hash(&footer).to_le_bytes())?)
 }
 
+/// The bytes of a sealed segment's file, which need not all be on this machine.
+pub trait FileSource: Send + Sync {
+    fn size(&self) -> usize;
+
+    /// `range` lies within the file. This may block.
+    fn read(&self, range: Range<usize>) -> io::Result<Bytes>;
+
+    /// What was read failed its checksum. Returns whether reading again may give something else.
+    fn discard(&self, _range: Range<usize>) -> bool {
+        false
+    }
+
+    /// Whether an open column should stay open as long as its segment. If not, it stays open only while it is in
+    /// use, or while [`FileSource::touch`] keeps a clone of it.
+    fn keeps_columns_open(&self) -> bool {
+        true
+    }
+
+    /// Called at each use of a column that was opened from `range`.
+    fn touch(&self, _range: Range<usize>, _column: &Arc<Column>) {}
+}
+
+/// A whole file, usually a memory map.
+impl FileSource for Bytes {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn read(&self, range: Range<usize>) -> io::Result<Bytes> {
+        Ok(self.slice(range))
+    }
+}
+
 pub(crate) struct SegmentFile {
-    bytes: Buffer,
-    rows: usize,
+    pub source: Box<dyn FileSource>,
+    pub rows: usize,
     sections: HashMap<String, Section>,
 }
 
 impl SegmentFile {
-    pub fn open(name: &str, bytes: Bytes) -> Result<Self> {
-        let damaged = |cause: &str| damaged(name, cause.to_owned());
-        let version = bytes.strip_prefix(MAGIC).and_then(|rest| rest.first_chunk());
+    pub fn open(name: &str, source: Box<dyn FileSource>) -> Result<Self> {
+        let (damaged, size) = (|cause: &str| damaged(name, cause.to_owned()), source.size());
+        let header = source.read(0..size.min(HEADER_BYTES as usize))?;
+        let version = header.strip_prefix(MAGIC).and_then(|rest| rest.first_chunk());
         let found = u32::from_le_bytes(*version.ok_or_else(|| damaged("it does not start as a segment file does"))?);
         if found > VERSION {
             return Err(SegmentError::NewerFormat { segment: name.to_owned(), found, supported: VERSION });
         }
-        let footer = checked_footer(&bytes).ok_or_else(|| damaged("it is cut short, or its footer has changed"))?;
-        let footer: Footer = serde_json::from_slice(footer).map_err(|error| damaged(&error.to_string()))?;
+        let trailer = source.read(size - TRAILER_BYTES..size)?;
+        let (len, checksum) = ((&trailer[..4]).get_u32_le() as usize, (&trailer[4..]).get_u32_le());
+        let footer = source.read((size - TRAILER_BYTES).saturating_sub(len)..size - TRAILER_BYTES)?;
+        if len == 0 || crc32fast::hash(&footer) != checksum {
+            return Err(damaged("it is cut short, or its footer has changed"));
+        }
+        let footer: Footer = serde_json::from_slice(&footer).map_err(|error| damaged(&error.to_string()))?;
+        if footer.columns.iter().any(|section| section.offset.saturating_add(section.bytes) > size as u64) {
+            return Err(damaged("a column lies outside the file"));
+        }
         let sections = footer.columns.into_iter().map(|section| (section.name.clone(), section)).collect();
-        // A map is always aligned; a file that was read into memory may not be.
-        let bytes = if bytes.as_ptr().align_offset(8) == 0 { bytes.into() } else { Buffer::from_slice_ref(&bytes) };
-        Ok(Self { bytes, rows: footer.rows as usize, sections })
+        Ok(Self { source, rows: footer.rows as usize, sections })
     }
 
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
-
-    pub fn len(&self) -> usize {
-        self.bytes.len()
+    /// Where a column is, if the file has it.
+    pub fn range_of(&self, column: &str) -> Option<Range<usize>> {
+        self.sections.get(column).map(Section::range)
     }
 
     pub fn column(&self, segment: &str, spec: &gamay_spec::Column) -> Result<Option<Column>> {
@@ -95,21 +135,25 @@ impl SegmentFile {
         if (section.data_type, section.multi_value) != (spec.data_type, spec.multi_value) {
             return Err(damaged(&"its type is not the schema's"));
         }
-        if section.offset % 8 != 0 || section.offset.saturating_add(section.bytes) > self.bytes.len() as u64 {
-            return Err(damaged(&"it lies outside the file"));
+        let read = || {
+            let bytes = self.source.read(section.range())?;
+            // A map is always aligned; bytes that were read into memory may not be.
+            let bytes = if bytes.as_ptr().align_offset(8) == 0 { bytes.into() } else { Buffer::from_slice_ref(&bytes) };
+            io::Result::Ok(SectionReader::new(bytes, section.checksum))
+        };
+        let mut checked = read()?;
+        if checked.is_err() && self.source.discard(section.range()) {
+            checked = read()?;
         }
-        let bytes = self.bytes.slice_with_length(section.offset as usize, section.bytes as usize);
-        SectionReader::new(bytes, section.checksum)
-            .and_then(|mut section| Column::from_section(spec.data_type, &mut section).map(Some))
-            .map_err(|cause| damaged(&cause))
+        let column = checked.and_then(|mut section| Column::from_section(spec.data_type, &mut section));
+        column.map(Some).map_err(|cause| damaged(&cause))
     }
 }
 
-fn checked_footer(file: &[u8]) -> Option<&[u8]> {
-    let (rest, checksum) = file.split_last_chunk()?;
-    let (rest, len) = rest.split_last_chunk()?;
-    let footer = rest.get(rest.len().checked_sub(u32::from_le_bytes(*len) as usize)?..)?;
-    (crc32fast::hash(footer) == u32::from_le_bytes(*checksum)).then_some(footer)
+impl Section {
+    fn range(&self) -> Range<usize> {
+        self.offset as usize..(self.offset + self.bytes) as usize
+    }
 }
 
 fn damaged(segment: &str, cause: String) -> SegmentError {

@@ -26,6 +26,7 @@ use arrow::array::ArrayRef;
 pub use column::Column;
 pub use compaction::plan_compaction;
 pub use error::{Result, SegmentError};
+pub use file::FileSource;
 pub use filter::{Access, Filter, ValueSet, ValueTest, match_json};
 pub use group::*;
 pub use index::{JsonCondition, JsonFilter, JsonStep, JsonTest};
@@ -34,7 +35,7 @@ pub use layout::{Layout, MergeFunctions};
 pub use liveness::Liveness;
 pub use rewrite::{Rewrite, Rewritten};
 pub use row_set::RowSet;
-pub use segment::{Segment, SegmentBatches, SegmentId};
+pub use segment::{ColumnRef, Segment, SegmentBatches, SegmentId};
 pub use snapshot::{SegmentView, Snapshot};
 
 /// The unit of packing, of min/max pruning, of copy-on-write liveness and of row addresses.

@@ -2,17 +2,17 @@
 
 use std::borrow::Borrow;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arrow::array::{ArrayRef, UInt32Array, new_null_array};
-use bytes::Bytes;
+use parking_lot::Mutex;
 
 use crate::PAGE_ROWS;
 use crate::cells::Cells;
 use crate::column::{Column, ColumnBuilder};
 use crate::error::Result;
-use crate::file::SegmentFile;
-use crate::layout::Layout;
+use crate::file::{FileSource, SegmentFile};
+use crate::layout::{Layout, StoredColumn};
 use crate::row_set::RowSet;
 
 /// Unique within the process. A consuming segment keeps its id as it grows.
@@ -34,8 +34,32 @@ enum Columns {
     /// A column is checked and opened when it is first used.
     Sealed {
         file: SegmentFile,
-        opened: Vec<OnceLock<Box<Column>>>,
+        slots: Vec<Slot>,
     },
+}
+
+#[derive(Default)]
+struct Slot {
+    resident: OnceLock<Arc<Column>>,
+    cached: Mutex<Weak<Column>>,
+}
+
+/// An open column. One from a cache stays on the disk until this is dropped.
+pub enum ColumnRef<'a> {
+    Resident(&'a Column),
+    Cached(Arc<Column>),
+}
+
+impl std::ops::Deref for ColumnRef<'_> {
+    type Target = Column;
+
+    #[inline]
+    fn deref(&self) -> &Column {
+        match self {
+            Self::Resident(column) => column,
+            Self::Cached(column) => column,
+        }
+    }
 }
 
 pub struct Segment {
@@ -47,16 +71,16 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// `file` is usually a memory map, and must be aligned to 8 bytes.
-    pub fn open(layout: Arc<Layout>, name: &str, file: Bytes) -> Result<Self> {
-        let file = SegmentFile::open(name, file)?;
-        let opened = layout.columns.iter().map(|_| OnceLock::new()).collect();
+    /// Reads only the file's header and footer.
+    pub fn open(layout: Arc<Layout>, name: &str, file: impl FileSource + 'static) -> Result<Self> {
+        let file = SegmentFile::open(name, Box::new(file))?;
+        let slots = layout.columns.iter().map(|_| Slot::default()).collect();
         Ok(Self {
             id: SegmentId::next(),
             name: name.into(),
-            rows: file.rows(),
+            rows: file.rows,
             layout,
-            columns: Columns::Sealed { file, opened },
+            columns: Columns::Sealed { file, slots },
         })
     }
 
@@ -81,36 +105,55 @@ impl Segment {
     pub fn bytes(&self) -> usize {
         match &self.columns {
             Columns::Consuming { heap_bytes, .. } => *heap_bytes,
-            Columns::Sealed { file, .. } => file.len(),
+            Columns::Sealed { file, .. } => file.source.size(),
         }
     }
 
-    /// By its place in the table's schema.
+    /// By its place in the table's schema. This may block, to fetch it.
     #[inline]
-    pub fn column(&self, at: usize) -> Result<&Column> {
+    pub fn column(&self, at: usize) -> Result<ColumnRef<'_>> {
+        self.resident(at).map_or_else(|| self.open_column(at), |column| Ok(ColumnRef::Resident(column)))
+    }
+
+    /// A column that is open for good, as hidden, key and comparison columns are from their first use.
+    #[inline]
+    pub(crate) fn resident(&self, at: usize) -> Option<&Column> {
         match &self.columns {
-            Columns::Consuming { columns, .. } => Ok(&columns[at]),
-            Columns::Sealed { file, opened } => match opened[at].get() {
-                Some(column) => Ok(column),
-                None => self.open_column(file, at).map(|column| &**opened[at].get_or_init(|| column)),
-            },
+            Columns::Consuming { columns, .. } => Some(&columns[at]),
+            Columns::Sealed { slots, .. } => slots[at].resident.get().map(Arc::as_ref),
+        }
+    }
+
+    #[cold]
+    fn open_column(&self, at: usize) -> Result<ColumnRef<'_>> {
+        let Columns::Sealed { file, slots } = &self.columns else { unreachable!("consuming columns are resident") };
+        let (layout, stored) = (&self.layout, &self.layout.columns[at]);
+        // Held throughout, so that two readers do not fetch one column twice.
+        let mut cached = slots[at].cached.lock();
+        let column = match cached.upgrade() {
+            Some(column) => column,
+            None => Arc::new(file.column(&self.name, &stored.spec)?.map_or_else(|| self.default_column(stored), Ok)?),
+        };
+        *cached = Arc::downgrade(&column);
+        let decides_winners = at >= layout.table.columns.len() || layout.key.contains(&at) || layout.rank.contains(&at);
+        match file.range_of(&stored.spec.name).filter(|_| !decides_winners && !file.source.keeps_columns_open()) {
+            Some(range) => {
+                file.source.touch(range, &column);
+                Ok(ColumnRef::Cached(column))
+            }
+            None => Ok(ColumnRef::Resident(slots[at].resident.get_or_init(|| column))),
         }
     }
 
     /// A column that was added after the file was written holds its default.
-    #[cold]
-    fn open_column(&self, file: &SegmentFile, at: usize) -> Result<Box<Column>> {
-        let stored = &self.layout.columns[at];
-        if let Some(column) = file.column(&self.name, &stored.spec)? {
-            return Ok(Box::new(column));
-        }
+    fn default_column(&self, stored: &StoredColumn) -> Result<Column> {
         let default = stored.spec.default.clone().unwrap_or_else(|| new_null_array(&stored.spec.arrow_type(), 1));
         let mut builder = ColumnBuilder::new(stored);
         for first in (0..self.rows).step_by(PAGE_ROWS) {
             let repeats = UInt32Array::from_value(0, PAGE_ROWS.min(self.rows - first));
             builder.append(&Cells::from_arrow(&arrow::compute::take(&default, &repeats, None)?)?);
         }
-        Ok(Box::new(builder.freeze()))
+        Ok(builder.freeze())
     }
 
     /// `rows` must not descend.

@@ -155,7 +155,7 @@ impl Aggregator {
             match *shortcut {
                 Shortcut::Count => accumulator.merge_batch(&[Arc::new(Int64Array::from(vec![count as i64]))])?,
                 Shortcut::Extreme(top) => {
-                    let best = Leaders::new(top).contenders(segment.column(top.column).map_err(from_segment)?, rows);
+                    let best = Leaders::new(top).contenders(&*segment.column(top.column).map_err(from_segment)?, rows);
                     let arguments =
                         aggregation.arguments.evaluate_all(selection, segment, &best.iter().collect_vec())?;
                     accumulator.update_batch(&arguments[at..=at])?;

@@ -71,7 +71,7 @@ impl ScanExec {
             return Ok(places);
         };
         let best =
-            |&place: &usize| Ok((top.best_possible(self.selection.segment(place).column(top.column)?, None), place));
+            |&place: &usize| Ok((top.best_possible(&*self.selection.segment(place).column(top.column)?, None), place));
         let mut ranked = places.iter().map(best).collect::<Result<Vec<_>, _>>().map_err(from_segment)?;
         ranked.sort_unstable();
         Ok(ranked.into_iter().map(|(_, place)| place).collect())
@@ -233,7 +233,7 @@ impl Worker {
         }
         let mut rows = selection.rows(place)?;
         if let Some((leaders, column)) = ranked {
-            rows = leaders.contenders(column, &rows);
+            rows = leaders.contenders(&column, &rows);
         }
         if self.aggregator.as_mut().map_or(Ok(true), |aggregator| aggregator.start_segment(segment, &rows))? {
             self.current = Some((segment.clone(), SegmentBatches::new(rows)));

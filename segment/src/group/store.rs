@@ -69,7 +69,7 @@ impl<'a> Row<'a> {
     /// For key and rank columns only.
     #[inline]
     pub fn cell(self, column: usize) -> Option<Cell<'a>> {
-        self.view.segment.column(column).expect("opened when the segment was added").cell(self.number)
+        self.view.segment.resident(column).expect("opened when the segment was added").cell(self.number)
     }
 }
 
@@ -223,11 +223,12 @@ impl Store {
     }
 
     /// Shows the rows that a consuming segment has gained, and returns how many of them lost.
-    /// A row for which `deletes` holds becomes a tombstone if it wins.
+    /// A truncated row always loses. A row for which `deletes` holds becomes a tombstone if it wins.
     pub fn publish(
         &mut self,
         segment: Arc<Segment>,
         keys: &Keys,
+        is_truncated: impl Fn(usize) -> bool,
         deletes: impl Fn(usize) -> bool,
         judge: impl Fn(usize, Row) -> Verdict,
     ) -> usize {
@@ -240,6 +241,10 @@ impl Store {
         let (mut wins, mut lost) = (vec![true; segments.slots[slot].view.segment.rows() - first], 0);
         map.prefetch(&keys.hashes);
         for (at, &hash) in keys.hashes.iter().enumerate() {
+            if is_truncated(at) {
+                (wins[at], lost) = (false, lost + 1);
+                continue;
+            }
             let entry = map.entry(hash, |address| segments.has_key(address, layout, keys, at));
             match entry.get().map(|held| (judge(at, segments.row(held)), segments.locate(held))) {
                 Some((Verdict::Loses, _)) => {
