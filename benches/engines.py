@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import grpc
 import psutil
@@ -190,8 +190,8 @@ class ClickHouse(Engine):
 
     name = "clickhouse"
     dialect = "clickhouse"
-    TYPES = {"INT": "Int32", "LONG": "Int64", "DOUBLE": "Float64", "BOOLEAN": "Bool"}
-    MERGES = {"INCREMENT": "sum", "MAX": "max"}
+    TYPES: ClassVar = {"INT": "Int32", "LONG": "Int64", "DOUBLE": "Float64", "BOOLEAN": "Bool"}
+    MERGES: ClassVar = {"INCREMENT": "sum", "MAX": "max"}
 
     @staticmethod
     def serve(data: Path, pipe: Connection) -> None:

@@ -23,8 +23,8 @@ import boto3
 import fastavro
 import pulsar
 from engines import Gamay, Json
-from tabulate import tabulate
 from report import shown
+from tabulate import tabulate
 from trial import Figures, Trial
 from workload import PARTITIONS, Message, Workload, publish, scratch_topic, stream_of
 

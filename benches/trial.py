@@ -8,7 +8,6 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -77,6 +76,9 @@ class Trial:
     def say(self, text: str) -> None:
         print(f"{self.engine.name}: {text}", file=sys.stderr)
 
+    def wait_for(self, sql: str, count: int, pause: float) -> None:
+        eventually(lambda: self.engine.query(sql) == [[count]], 600, pause)
+
     def check(self, stage: str) -> None:
         workload = self.workload
         for query, run in itertools.product(workload.queries, itertools.islice(self.runs, 3)):
@@ -92,14 +94,12 @@ class Trial:
                 self.figures["wrong answers"] += 1
                 self.say(f"WRONG {stage}: {sql}\n  got      {got!s:.300}\n  expected {expected!s:.300}")
 
-    def latencies(
-        self, client: Client, query_of: Callable[[int], str], seconds: float, first_run: int = 0
-    ) -> list[float]:
+    def latencies(self, client: Client, queries: list[str], seconds: float, first_run: int = 0) -> list[float]:
         """In milliseconds, of one query after another, each with other values."""
         deadline, times = time.monotonic() + seconds, list[float]()
         while time.monotonic() < deadline or len(times) < 5:
             run = first_run + len(times)
-            sql = self.workload.sql(query_of(run), self.engine.dialect, run)
+            sql = self.workload.sql(queries[run % len(queries)], self.engine.dialect, run)
             began = time.perf_counter()
             client(sql)
             times.append(1000 * (time.perf_counter() - began))
@@ -110,21 +110,18 @@ class Trial:
         self.say(f"timing queries{way}")
         for _, query in itertools.product(range(2), self.workload.queries):
             cpu = self.engine.cpu()
-            times = self.latencies(client, lambda _: query, self.seconds)
+            times = self.latencies(client, [query], self.seconds)
             self.figures[f"{query}{way}, CPU ms"] = 1000 * (self.engine.cpu() - cpu) / len(times)
             self.figures[f"{query}{way}, median ms"] = statistics.median(times)
         for unit in "CPU ms", "median ms":
             each = [self.figures[f"{query}{way}, {unit}"] for query in self.workload.queries]
             self.figures[f"geometric mean{way}, {unit}"] = statistics.geometric_mean(each)
 
-    def mixed(self, run: int) -> str:
-        return list(self.workload.queries)[run % len(self.workload.queries)]
-
     def many_clients(self, gamay: Gamay) -> None:
         seconds = 5 * self.seconds
 
         def client(number: int) -> list[float]:
-            return self.latencies(Http(gamay.addresses["http"]).query, self.mixed, seconds, number)
+            return self.latencies(Http(gamay.addresses["http"]).query, list(self.workload.queries), seconds, number)
 
         began = time.monotonic()
         with ThreadPoolExecutor(CLIENTS) as clients:
@@ -147,7 +144,7 @@ class Trial:
         began = time.monotonic()
         self.engine.start()
         count = f"SELECT COUNT(*) FROM {self.workload.name}"
-        eventually(lambda: self.engine.query(count) == [[self.workload.keys]], 900, 0.05)
+        self.wait_for(count, self.workload.keys, 0.05)
         self.figures["restart to right count, s"] = time.monotonic() - began
         self.engine.settle()
         self.figures["heap after restart, MB"] = self.engine.heap() / 1e6
@@ -174,7 +171,7 @@ class Trial:
             time.sleep(0.01)
             began = time.perf_counter()
             sender.produce(topic, value, key, partition)
-            eventually(lambda: self.engine.query(sql) == [[1]], 60, 0)
+            self.wait_for(sql, 1, 0)
             delays.append(1000 * (time.perf_counter() - began))
         sender.flush()
         self.figures |= {
@@ -188,7 +185,7 @@ class Trial:
         first, *rest = [list(workload.messages("rowid < 20000", lap * LATER)) for lap in range(1, 26)]
         keys, ((oldest,),) = len({key for _, key, _ in first}), workload.ask(f"SELECT min({workload.version}) FROM log")
         publish(topic, first)
-        eventually(lambda: self.engine.query("SELECT COUNT(*) FROM live") == [[keys]], 120)
+        self.wait_for("SELECT COUNT(*) FROM live", keys, 0.1)
         sending = threading.Thread(target=publish, args=(topic, itertools.chain(*rest), 20))
         sending.start()
 
@@ -211,14 +208,18 @@ class Trial:
             streams.append(streams[0] | {"stream.kafka.topic.name": topic})
             gamay.send("PUT", f"/tables/{workload.name}", table)
             gamay.settle()
-            self.latencies(gamay.query, self.mixed, self.seconds)
-            self.figures["mixed queries when idle, p99 ms"] = p99(self.latencies(gamay.query, self.mixed, seconds))
+            self.latencies(gamay.query, list(self.workload.queries), self.seconds)
+            self.figures["mixed queries when idle, p99 ms"] = p99(
+                self.latencies(gamay.query, list(self.workload.queries), seconds)
+            )
             context = multiprocessing.get_context("spawn")
             started = context.Event()
             sender = context.Process(target=send_steadily, args=(topic, updates, started))
             sender.start()
             started.wait()
             seconds = min(seconds, len(updates) / BACKGROUND_ROWS_PER_SECOND)
-            self.figures["mixed queries under ingest, p99 ms"] = p99(self.latencies(gamay.query, self.mixed, seconds))
+            self.figures["mixed queries under ingest, p99 ms"] = p99(
+                self.latencies(gamay.query, list(self.workload.queries), seconds)
+            )
             sender.join()
             gamay.send("DELETE", f"/tables/{workload.name}")
