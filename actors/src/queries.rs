@@ -13,9 +13,7 @@ use actix::{Actor, Addr, Context, Handler, Message};
 use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
-use gamay_query::{
-    Catalog, Description, ErrorCode, Progress, QueryError, QueryStats, Request, Response, ResultSchema, Running,
-};
+use gamay_query::{Catalog, Description, ErrorCode, Progress, QueryError, Request, Response, ResultSchema, Running};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
@@ -62,7 +60,7 @@ impl Queries {
         let read: Reader = Box::new(|started, mut ticket| {
             Box::pin(async move {
                 let start = started.as_ref().map(|running| (running.schema().clone(), running.progress().clone()));
-                _ = sender.send(start.map_err(QueryError::clone));
+                _ = sender.send((ticket.query.id, start.map_err(QueryError::clone)));
                 let mut rows = 0;
                 let error = match started {
                     Ok(running) => forward(running, &results, &mut rows).await.err(),
@@ -72,8 +70,8 @@ impl Queries {
                 _ = results.send(error.map_or(Ok(None), Err)).await;
             })
         });
-        let (start, task) = self.run(request, interface, read, reply).await?;
-        start.map(|(schema, progress)| QueryStream { schema, progress, batches: Some(batches), _task: task })
+        let ((id, start), task) = self.run(request, interface, read, reply).await?;
+        start.map(|(schema, progress)| QueryStream { id, schema, progress, batches: Some(batches), _task: task })
     }
 
     /// What a query would take and give, without running it.
@@ -118,6 +116,7 @@ async fn forward(mut running: Running, results: &mpsc::Sender<Delivery>, rows: &
 
 /// Dropping it cancels the query.
 pub struct QueryStream {
+    id: u64,
     schema: ResultSchema,
     progress: Progress,
     batches: Option<mpsc::Receiver<Delivery>>,
@@ -125,12 +124,17 @@ pub struct QueryStream {
 }
 
 impl QueryStream {
+    /// As in `system.queries`.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     pub fn schema(&self) -> &ResultSchema {
         &self.schema
     }
 
-    pub fn stats(&self) -> QueryStats {
-        self.progress.stats()
+    pub fn progress(&self) -> &Progress {
+        &self.progress
     }
 }
 

@@ -130,10 +130,11 @@ impl Engine {
         cpu.measure_future(Box::pin(without_panics(start))).await
     }
 
-    /// Checks a query without running it, and ignores the request's parameters.
+    /// Checks a query without running it. The request may leave out its parameters.
     pub async fn describe(&self, catalog: &Arc<dyn Catalog>, request: Request) -> Result<Description, QueryError> {
         without_panics(async {
-            let planned = self.planner.plan(catalog.as_ref(), &request, None)?;
+            let parameters = Some(request.parameters.as_slice()).filter(|given| !given.is_empty());
+            let planned = self.planner.plan(catalog.as_ref(), &request, parameters)?;
             Ok(Description { parameters: planned.parameter_schema(), result: planned.schema })
         })
         .await

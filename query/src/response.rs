@@ -36,6 +36,11 @@ impl Response {
         Self::finish(Vec::new(), 0, Some(error), &QueryStats::default(), request_id)
     }
 
+    /// The reply without its `resultTable`, for rows that travel apart from it.
+    pub fn without_table(rows: u64, error: Option<QueryError>, stats: &QueryStats, request_id: u64) -> Self {
+        Self::finish(Vec::new(), rows, error, stats, request_id)
+    }
+
     /// `json` is empty, or an object left open after its `resultTable`.
     fn finish(mut json: Vec<u8>, rows: u64, error: Option<QueryError>, stats: &QueryStats, request_id: u64) -> Self {
         let exception = error.as_ref().map(|error| Exception {
