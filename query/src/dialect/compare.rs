@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, i256};
 use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::functions_aggregate::array_agg::array_agg;
+use datafusion::functions_nested::expr_fn::array_has_any;
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
-use datafusion::logical_expr::{Between, Expr, Like, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, lit};
+use datafusion::logical_expr::{
+    Between, Expr, Like, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, lit, scalar_subquery, when,
+};
 use itertools::Itertools;
 
 use super::any_element::any_element;
@@ -137,6 +141,14 @@ impl Scope<'_> {
     pub fn in_subquery(&self, InSubquery { expr, mut subquery, negated }: InSubquery) -> Result<Expr> {
         let (subject, (table, field)) = (self.operand(*expr)?, subquery.subquery.schema().qualified_field(0));
         let value = Operand { expr: Expr::Column((table, field).into()), data_type: field.data_type().clone() };
+        if let Some(element) = element_type(&subject.data_type).filter(|_| element_type(&value.data_type).is_none()) {
+            let common = common_type(element, &value.data_type).unwrap_or_else(|| element.clone());
+            let values = LogicalPlanBuilder::from(subquery.subquery)
+                .aggregate(Vec::<Expr>::new(), [array_agg(value.to(&common)?)])?;
+            let list = subject.to(&DataType::new_list(common, true))?;
+            let found = array_has_any(list.clone(), scalar_subquery(Arc::new(values.build()?))).is_true();
+            return when(list.is_not_null(), negate_if(negated, found)).end();
+        }
         let common = common_type(&subject.data_type, &value.data_type);
         if let Some(common) = common.as_ref().filter(|&common| *common != value.data_type) {
             subquery.subquery =

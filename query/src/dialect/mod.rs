@@ -15,6 +15,7 @@ pub(crate) mod output_names;
 pub(crate) mod parse;
 pub(crate) mod rewrite;
 mod select;
+pub(crate) mod set_operations;
 mod sources;
 pub(crate) mod survey;
 mod syntax;

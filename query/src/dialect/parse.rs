@@ -191,24 +191,27 @@ fn parse_qualified_between(
     negated: bool,
     symmetric: bool,
 ) -> Result<Expr, ParserError> {
-    // Operands are copied, which nesting would make exponential.
-    const MAX_COPIED_BYTES: usize = 1000;
     (0..2 + usize::from(negated)).for_each(|_| parser.advance_token());
     let precedence = Pinot.prec_value(Precedence::Between);
     let low = parser.parse_subexpr(precedence)?;
     parser.expect_keyword_is(Keyword::AND)?;
     let high = parser.parse_subexpr(precedence)?;
-    if format!("{subject}{low}{high}").len() > MAX_COPIED_BYTES {
-        return Err(ParserError::ParserError(
-            "BETWEEN SYMMETRIC takes only short operands: use LEAST and GREATEST".into(),
-        ));
-    }
-    let between = |low: &Expr, high: &Expr| {
-        let [expr, low, high] = [subject, low, high].map(|operand| Box::new(operand.clone()));
-        Expr::Between { expr, negated, low, high }
+    let between = |low, high| {
+        Ok::<_, ParserError>(Expr::Between { expr: copy(subject)?, negated, low: copy(low)?, high: copy(high)? })
     };
     let either = if negated { BinaryOperator::And } else { BinaryOperator::Or };
-    Ok(if symmetric { binary(between(&low, &high), either, between(&high, &low)) } else { between(&low, &high) })
+    if symmetric { Ok(binary(between(&low, &high)?, either, between(&high, &low)?)) } else { between(&low, &high) }
+}
+
+/// Copying is bounded, as nested copies would grow exponentially.
+fn copy(operand: &Expr) -> Result<Box<Expr>, ParserError> {
+    const MAX_BYTES: usize = 4096;
+    match operand.to_string().len() <= MAX_BYTES {
+        true => Ok(Box::new(operand.clone())),
+        false => Err(ParserError::ParserError(format!(
+            "an operand of IS DISTINCT FROM or BETWEEN SYMMETRIC is over {MAX_BYTES} bytes: name it in a subquery"
+        ))),
+    }
 }
 
 fn expect_end(parser: &Parser) -> Result<(), ParserError> {
@@ -257,7 +260,13 @@ impl Dialect for Pinot {
         }
     }
 
-    fn parse_infix(&self, parser: &mut Parser, subject: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
+    fn parse_infix(&self, parser: &mut Parser, subject: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        // The parser would take all of `b AND c` as the operand in `a IS DISTINCT FROM b AND c`.
+        let distinct = parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]);
+        if distinct || parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
+            let test = if distinct { Expr::IsDistinctFrom } else { Expr::IsNotDistinctFrom };
+            return Some(parser.parse_subexpr(precedence).and_then(|other| Ok(test(copy(subject)?, Box::new(other)))));
+        }
         let negated = keyword(parser.peek_token_ref()) == Keyword::NOT;
         let [between, kind] = [0, 1].map(|ahead| parser.peek_nth_token_ref(usize::from(negated) + ahead));
         let Token::Word(kind) = &kind.token else { return None };

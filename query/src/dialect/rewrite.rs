@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::names::Names;
 use super::select::SelectRewrite;
+use super::set_operations::enclose;
 use super::syntax::{Flow, binary, call, flow, is_named, last_part, number, take, text, visit};
 use super::tables::Tables;
 use super::typed::Hook;
@@ -94,6 +95,11 @@ impl VisitorMut for Rewrite<'_, '_> {
         };
         let outermost = mem::take(&mut self.outermost);
         self.rewrite_body(&mut query.body, order_by, outermost)
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> Flow {
+        enclose(query);
+        Flow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> Flow {

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
     JoinConstraint, JoinOperator, ObjectName, Query, Select, SetExpr, TableAlias, Value, VisitMut, VisitorMut,
 };
 
+use super::set_operations::enclosed;
 use crate::QueryError;
 
 pub(super) type Flow = ControlFlow<QueryError>;
@@ -87,7 +88,10 @@ pub(super) fn first_select(query: &Query) -> Option<&Select> {
     let mut body = query.body.as_ref();
     loop {
         body = match body {
-            SetExpr::Select(select) => return Some(select),
+            SetExpr::Select(select) => match select.from.first().and_then(|from| enclosed(&from.relation)) {
+                Some(operation) => &operation.body,
+                None => return Some(select),
+            },
             SetExpr::Query(inner) => &inner.body,
             SetExpr::SetOperation { left, .. } => left,
             _ => return None,

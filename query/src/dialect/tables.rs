@@ -140,6 +140,7 @@ fn reference_number(name: &ObjectName) -> Option<usize> {
 }
 
 /// Plans each table reference of a query.
+#[derive(Default)]
 pub(crate) struct Scans(Vec<Scan>);
 
 struct Scan {

@@ -302,7 +302,7 @@ impl Scope<'_> {
 }
 
 /// The type that holds the values of two branches. Text holds any number, whereas it is compared as one.
-fn result_type(left: &DataType, right: &DataType) -> Option<DataType> {
+pub(super) fn result_type(left: &DataType, right: &DataType) -> Option<DataType> {
     let prints = |data_type: &DataType| data_type.is_numeric() || *data_type == DataType::Boolean;
     match (left.is_string() && prints(right)) || (right.is_string() && prints(left)) {
         true => Some(DataType::Utf8),

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSou
 use datafusion::sql::planner::SqlToRel;
 
 use crate::dialect::TypeNames;
+use crate::dialect::set_operations::SetOperations;
 use crate::dialect::tables::Scans;
 use crate::dialect::typed::TypedRules;
 use crate::functions::Functions;
@@ -36,11 +37,11 @@ pub(crate) fn scalar_function(functions: &Functions, name: &str) -> Option<Arc<S
 pub(super) struct Context {
     functions: &'static Functions,
     expressions: [Arc<dyn ExprPlanner>; 5],
-    relations: Option<Arc<dyn RelationPlanner>>,
+    relations: [Arc<dyn RelationPlanner>; 2],
 }
 
 impl Context {
-    pub fn new(rules: TypedRules, scans: Option<Scans>) -> Self {
+    pub fn new(rules: TypedRules, scans: Scans) -> Self {
         Self {
             functions: Functions::of(rules.meanings),
             expressions: [
@@ -50,7 +51,7 @@ impl Context {
                 Arc::new(FieldAccessPlanner),
                 Arc::new(UnicodeFunctionPlanner),
             ],
-            relations: scans.map(|scans| Arc::new(scans) as _),
+            relations: [Arc::new(scans), Arc::new(SetOperations)],
         }
     }
 
@@ -70,7 +71,7 @@ impl ContextProvider for Context {
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
-        self.relations.as_slice()
+        &self.relations
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

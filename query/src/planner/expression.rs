@@ -42,11 +42,14 @@ pub fn logical_expression(sql: &str, schema: &DFSchema) -> Result<Expr, QueryErr
         let (meanings, folder) = (Meanings::SingleStage, Folder::new(None));
         names.respell(&mut expr)?;
         rewrite(&mut expr, Functions::of(meanings), &names, None)?;
-        Context::new(TypedRules { meanings, parameters: Some(Vec::new()), folder, tables: Vec::new() }, None)
-            .planner()
-            .sql_to_expr(expr, schema, &mut PlannerContext::new())
-            .and_then(|expr| folder.prepare(expr, &Arc::new(schema.clone())))
-            .map_err(|error| planning_error(&error, &names))
+        Context::new(
+            TypedRules { meanings, parameters: Some(Vec::new()), folder, tables: Vec::new() },
+            Default::default(),
+        )
+        .planner()
+        .sql_to_expr(expr, schema, &mut PlannerContext::new())
+        .and_then(|expr| folder.prepare(expr, &Arc::new(schema.clone())))
+        .map_err(|error| planning_error(&error, &names))
     })
 }
 

@@ -82,7 +82,7 @@ impl Planner {
             let tables: Vec<_> = tables.specs().cloned().collect();
             let rules =
                 TypedRules { meanings, parameters: parameters.map(<[_]>::to_vec), folder, tables: tables.clone() };
-            let plan = Context::new(rules, Some(scans))
+            let plan = Context::new(rules, scans)
                 .planner()
                 .sql_statement_to_plan(ast::Statement::Query(query))
                 .map_err(|error| planning_error(&error, &names))?;
