@@ -85,7 +85,7 @@ impl Group {
                 let store = state.store_mut(Part::Rows);
                 store.make_room(resolved.deletes.len())?;
                 let judge = |at, held: Row| self.judge(resolved, at, held);
-                let lost = store.publish(segment, &keys, |at| resolved.deletes.value(at) || is_truncated(at), judge);
+                let lost = store.publish(segment, &keys, is_truncated, |at| resolved.deletes.value(at), judge);
                 applied.late += if matches!(resolved.contest, Contest::Wins(_)) { 0 } else { lost };
             }
             if let Some(order) = truncate {
@@ -155,7 +155,7 @@ impl Group {
         state.open_bytes += segment.bytes().saturating_sub(before);
         let store = state.store_mut(Part::Rejects);
         store.make_room(cells[0].rows())?;
-        store.publish(segment, &self.hasher.keys(Vec::new()), |_| false, |_, _| Verdict::Joins);
+        store.publish(segment, &self.hasher.keys(Vec::new()), |_| false, |_| false, |_, _| Verdict::Joins);
         Ok(())
     }
 }

@@ -10,11 +10,16 @@ mod picks;
 mod plan;
 mod stamps;
 
+use itertools::Itertools;
+
 use super::Group;
 use super::apply::{Applied, Resolved, to_cells};
 use super::batch::{Rejected, Rows};
 use crate::error::Result;
 use crate::layout::Layout;
+
+/// Past this many bad rows of one key in a batch, the rest that fail go at once, so that a batch takes bounded time.
+const MOST_RETRIES: usize = 16;
 
 pub(super) fn is_needed(layout: &Layout, rows: &Rows) -> bool {
     let any = |flags: &Option<arrow::buffer::BooleanBuffer>| flags.as_ref().is_some_and(|f| f.count_set_bits() > 0);
@@ -38,6 +43,7 @@ pub(super) fn resolve(
 ) -> Result<Option<Resolved>> {
     let layout = &group.layout;
     // A row that cannot be merged must leave no trace in any column, so the merge runs again without it.
+    let mut rounds = 0;
     loop {
         let key_cells = to_cells(&layout.key.iter().map(|&at| rows.columns[at].clone()).collect::<Vec<_>>())?;
         let keys = group.hasher.keys(key_cells.iter().collect());
@@ -51,7 +57,15 @@ pub(super) fn resolve(
                 (applied.rows, applied.late) = (rows.len(), late);
                 return Ok((!resolved.deletes.is_empty()).then_some(resolved));
             }
-            Err(faults) => rows = rows.without(faults, rejected)?,
+            Err(mut faults) => {
+                // A key's first bad row may be what made its later ones fail, so they get another try.
+                rounds += 1;
+                if rounds <= MOST_RETRIES {
+                    faults.sort_by_key(|&(row, _)| row);
+                    faults = faults.into_iter().unique_by(|&(row, _)| keys.hashes[row].spread()).collect();
+                }
+                rows = rows.without(faults, rejected)?;
+            }
         }
     }
 }

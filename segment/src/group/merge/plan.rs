@@ -161,6 +161,16 @@ impl Plan {
         }
     }
 
+    /// A stored row has one order for all its versions. So it is here, or ties would depend on where batches end.
+    fn set_order(&mut self, slot: usize, order: Order) {
+        self.slots[slot].order = Some(order);
+        for latest in self.latest[slot * self.lanes..][..self.lanes].iter_mut().flatten() {
+            if self.stamps[*latest].order != order {
+                *latest = self.stamps.add(Stamp { order, ..self.stamps[*latest].clone() });
+            }
+        }
+    }
+
     fn erase(&mut self, row: usize, slot: usize, order: Order, by_order_alone: bool) {
         let Slot { order: held, live, .. } = self.slots[slot];
         if held.is_some_and(|held| order < held) {
@@ -171,10 +181,8 @@ impl Plan {
         if held.is_none() && !by_order_alone {
             return;
         }
-        (self.slots[slot].order, self.slots[slot].live) = (Some(order), false);
-        for latest in self.latest[slot * self.lanes..][..self.lanes].iter_mut().flatten() {
-            *latest = self.stamps.add(Stamp { order, ..self.stamps[*latest].clone() });
-        }
+        self.slots[slot].live = false;
+        self.set_order(slot, order);
         let stamp = self.stamps.add(self.row_stamp(slot));
         self.latest[slot * self.lanes + usize::from(self.stamps[stamp].lane)] = Some(stamp);
         let action = if live || held.is_none() { Action::Erase } else { Action::Keep };
@@ -193,7 +201,8 @@ impl Plan {
             if !slot.live {
                 slot.floor = *latest;
             }
-            (*latest, slot.order, slot.live) = (Some(step.stamp), Some(order), !step.deletes);
+            (*latest, slot.live) = (Some(step.stamp), !step.deletes);
+            self.set_order(step.slot, order);
             return self.schedule(step);
         }
         self.late += 1;

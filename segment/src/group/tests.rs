@@ -1,1 +1,0 @@
-//! The group against plain models.
