@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Column, Ignored, Stream};
+use crate::{Column, Ignored, Lifecycle, Stream};
 
 /// Columns are named by their place in [`Table::columns`].
 #[derive(Clone, Debug)]
@@ -13,12 +13,14 @@ pub struct Table {
     pub table_type: TableType,
     /// In the schema's order.
     pub columns: Vec<Column>,
+    /// Where the table aggregates at ingest, the columns that it groups by, which may be NULL.
     pub primary_key: Vec<usize>,
     pub time_column: Option<usize>,
     pub mode: Mode,
     pub streams: Vec<Stream>,
     pub flush: Flush,
     pub ingestion: Ingestion,
+    pub lifecycle: Lifecycle,
     pub is_dimension_table: bool,
     pub key_groups: u32,
     pub query_timeout: Option<Duration>,
@@ -130,6 +132,12 @@ pub struct Ingestion {
     pub filter: Option<String>,
     /// With this, nested objects are flattened before the transforms run.
     pub complex_types: Option<ComplexTypes>,
+    /// Pinot's REFRESH: an import replaces the table's rows.
+    pub is_refresh: bool,
+    /// Records that agree in every column but the metrics become one row.
+    pub aggregates: bool,
+    /// The columns whose transform runs even where the record has a field of their name.
+    pub overriding: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -141,6 +149,8 @@ pub struct ComplexTypes {
     pub collections_to_json: CollectionsToJson,
     /// A flattened name that starts with the first text has it replaced by the second.
     pub prefixes_to_rename: Vec<(String, String)>,
+    /// The JSON text in the first field is flattened and unnested as if it were a field with the second name.
+    pub json_fields: Vec<(String, String)>,
 }
 
 /// Which of the arrays that are not unnested become JSON text.

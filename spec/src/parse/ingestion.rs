@@ -5,7 +5,15 @@ use std::collections::HashSet;
 use super::columns::Columns;
 use super::node::Node;
 use super::{MAX_COLUMNS, Result, Schema, keys};
-use crate::{CollectionsToJson, ComplexTypes, Ingestion, Transform};
+use crate::{CollectionsToJson, ComplexTypes, Ingestion, Strategy, Transform};
+
+/// The aggregates whose results can be aggregated again.
+pub const AGGREGATES: [(&str, Strategy); 4] = [
+    ("sum", Strategy::Increment),
+    ("sumPrecision", Strategy::Increment),
+    ("min", Strategy::Min),
+    ("max", Strategy::Max),
+];
 
 pub fn read(config: &Node, schema: &Schema) -> Result<Ingestion> {
     let filter = config.get("filterConfig").section(&keys::FILTER)?.get("filterFunction").optional(expression)?;
@@ -23,13 +31,14 @@ pub fn read(config: &Node, schema: &Schema) -> Result<Ingestion> {
 
     // A result that is neither stored nor read is a misspelt column.
     let readers = transforms.iter().map(|transform| &transform.expression).chain(&filter);
-    let all_sql = readers.map(|sql| sql.to_lowercase()).collect::<Vec<_>>().join("\n");
+    let aggregates = config.get("aggregationConfigs").value.to_string();
+    let all_sql = readers.chain([&aggregates]).map(|sql| sql.to_lowercase()).collect::<Vec<_>>().join("\n");
     for (node, Transform { column, .. }) in &listed {
         if schema.columns.find(column).is_none() && !all_sql.contains(&column.to_lowercase()) {
             schema.columns.named(column, node)?;
         }
     }
-    Ok(Ingestion { transforms, filter, complex_types })
+    Ok(Ingestion { transforms, filter, complex_types, ..Ingestion::default() })
 }
 
 /// SQL text, which the query layer compiles.

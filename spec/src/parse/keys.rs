@@ -50,10 +50,10 @@ pub fn home_of(key: &str) -> Option<&'static str> {
 pub const TUNING: Verdict = Ignored("it tunes Pinot's own storage or JVM");
 pub const PLACEMENT: Verdict = Ignored("it places or routes segments in a Pinot cluster");
 pub const BAD_RECORDS: Verdict = Ignored("a bad record always goes to system.rejects, and consumption goes on");
-const RETENTION: Verdict = Ignored("rows do not expire or move to tiers; all are kept");
+const TIER_LAYOUT: Verdict = Ignored("a segment has the same indexes and codecs in every tier");
+const SCHEDULING: Verdict = Ignored("the work is done in the background as soon as it is due");
 const LABEL: Verdict = Ignored("it is only a label");
 const IMPORTS: Verdict = Ignored("nothing is loaded on a schedule, and an import always adds to the table");
-const NO_AGGREGATION: Verdict = Refused("rows are not aggregated at ingest; aggregate in the query, or use INCREMENT");
 
 pub const SCHEMA: Section = Section::new(&[
     (
@@ -85,10 +85,9 @@ pub const TABLE: Section = Section::named(
         (
             Honoured,
             "tableName tableType segmentsConfig tableIndexConfig fieldConfigList ingestionConfig upsertConfig
-             dedupConfig quota query task isDimTable dimensionTableConfig",
+             dedupConfig quota query task isDimTable dimensionTableConfig tierConfigs",
         ),
         (PLACEMENT, "tenants routing instanceAssignmentConfigMap instancePartitionsMap segmentAssignmentConfigMap"),
-        (RETENTION, "tierConfigs"),
         (LABEL, "metadata description tags"),
         (TUNING, "tunerConfigs tunerConfig tableSamplers"),
     ],
@@ -97,10 +96,10 @@ pub const TABLE: Section = Section::named(
 pub const SEGMENTS: Section = Section::named(
     "segmentsConfig",
     &[
-        (Honoured, "timeColumnName schemaName keyGroups"),
+        (Honoured, "timeColumnName schemaName keyGroups retentionTimeUnit retentionTimeValue segmentPushFrequency"),
         (
-            RETENTION,
-            "retentionTimeUnit retentionTimeValue deletedSegmentsRetentionPeriod untrackedSegmentsDeletionBatchSize
+            Ignored("a file is removed 30 seconds after its last use"),
+            "deletedSegmentsRetentionPeriod untrackedSegmentsDeletionBatchSize
              untrackedSegmentsRetentionTimeUnit untrackedSegmentsRetentionTimeValue",
         ),
         (
@@ -110,7 +109,7 @@ pub const SEGMENTS: Section = Section::named(
         ),
         (Ignored("the schema gives the time column's unit"), "timeType"),
         (Ignored("any time value is accepted"), "allowNullTimeValue"),
-        (IMPORTS, "segmentPushType segmentPushFrequency"),
+        (IMPORTS, "segmentPushType"),
         (Refused("encrypt the deep store instead"), "crypterClassName"),
     ],
 );
@@ -122,7 +121,7 @@ pub const INDEXING: Section = Section::named(
             Honoured,
             "invertedIndexColumns rangeIndexColumns bloomFilterColumns bloomFilterConfigs jsonIndexColumns
              jsonIndexConfigs noDictionaryColumns noDictionaryConfig sortedColumn starTreeIndexConfigs
-             enableDefaultStarTree multiColumnTextIndexConfig nullHandlingEnabled streamConfigs",
+             enableDefaultStarTree multiColumnTextIndexConfig nullHandlingEnabled streamConfigs aggregateMetrics",
         ),
         (
             TUNING,
@@ -134,8 +133,7 @@ pub const INDEXING: Section = Section::named(
              columnMinMaxValueGeneratorMode fstIndexType FSTIndexType fstindexType compressionStatsEnabled",
         ),
         (Ignored("answers are right however the stream is partitioned"), "segmentPartitionConfig"),
-        (RETENTION, "tierOverwrites"),
-        (NO_AGGREGATION, "aggregateMetrics"),
+        (TIER_LAYOUT, "tierOverwrites"),
     ],
 );
 
@@ -144,7 +142,7 @@ const PARTITIONING: Section =
 
 pub const FIELD_CONFIG: Section = Section::new(&[
     (Honoured, "name encodingType indexType indexTypes indexes compressionCodec timestampConfig properties"),
-    (RETENTION, "tierOverwrites"),
+    (TIER_LAYOUT, "tierOverwrites"),
 ]);
 
 pub const INDEXES: Section = Section::new(&[
@@ -181,12 +179,14 @@ pub const DICTIONARY: Section =
 pub const INGESTION: Section = Section::named(
     "ingestionConfig",
     &[
-        (Honoured, "streamIngestionConfig transformConfigs enrichmentConfigs filterConfig complexTypeConfig"),
+        (
+            Honoured,
+            "streamIngestionConfig transformConfigs enrichmentConfigs filterConfig complexTypeConfig aggregationConfigs",
+        ),
         (IMPORTS, "batchIngestionConfig"),
         (BAD_RECORDS, "continueOnError ingestionExceptionLogRateLimitPerMin maxConsecutiveRecordFetchFailuresAllowed"),
         (Ignored("any time value is accepted"), "rowTimeValueCheck segmentTimeValueCheck"),
         (TUNING, "retryOnSegmentBuildPrecheckFailure"),
-        (NO_AGGREGATION, "aggregationConfigs"),
         (
             Refused("keep the record in a JSON column, and pick fields with transformConfigs"),
             "schemaConformingTransformerConfig schemaConformingTransformerV2Config",
@@ -209,6 +209,7 @@ pub const STREAM_INGESTION: Section = Section::named(
 );
 
 pub const TRANSFORM: Section = Section::new(&[(Honoured, "columnName transformFunction")]);
+pub const AGGREGATION: Section = Section::new(&[(Honoured, "columnName aggregationFunction")]);
 pub const FILTER: Section = Section::new(&[(Honoured, "filterFunction")]);
 pub const ENRICHMENT: Section = Section::new(&[(Honoured, "enricherType properties preComplexTypeTransform")]);
 pub const ENRICHMENT_PROPERTIES: Section = Section::new(&[(Honoured, "fieldToFunctionMap")]);
@@ -268,9 +269,34 @@ pub const DIMENSION_TABLE: Section = Section::new(&[
 pub const TASK: Section = Section::new(&[(Honoured, "taskTypeConfigsMap")]);
 
 pub const TASK_TYPES: Section = Section::new(&[
-    (Ignored("compaction is automatic"), "UpsertCompactionTask UpsertCompactMergeTask MergeRollupTask"),
-    (Ignored("rows stay in the table they were written to"), "RealtimeToOfflineSegmentsTask"),
-    (Ignored("rows are not purged; all are kept"), "PurgeTask"),
+    (Honoured, "MergeRollupTask RealtimeToOfflineSegmentsTask PurgeTask"),
+    (Ignored("compaction is automatic"), "UpsertCompactionTask UpsertCompactMergeTask"),
     (IMPORTS, "SegmentGenerationAndPushTask"),
     (TUNING, "RefreshSegmentTask"),
+]);
+
+/// After the level's name and a dot.
+pub const MERGE_LEVEL: Section = Section::new(&[
+    (
+        Honoured,
+        "mergeType collectorType bucketTimePeriod bufferTimePeriod roundBucketTimePeriod maxNumRecordsPerSegment",
+    ),
+    (SCHEDULING, "schedule tableMaxNumTasks maxNumRecordsPerTask maxNumParallelBuckets mode"),
+    (PLACEMENT, "minionInstanceTag"),
+    (TUNING, "maxAttemptsPerTask segmentMapperFileSizeThresholdInBytes maxDiskUsagePercentage"),
+    (Refused("dimensions keep their values; remove this key"), "eraseDimensionValues"),
+]);
+
+pub const PURGE: Section = Section::new(&[
+    (Honoured, "predicate lastPurgeTimeThresholdPeriod"),
+    (SCHEDULING, "schedule tableMaxNumTasks"),
+    (PLACEMENT, "minionInstanceTag"),
+]);
+
+pub const TIER: Section = Section::new(&[
+    (Honoured, "name segmentSelectorType segmentAge segmentList"),
+    (
+        Ignored("the one tier below the local disk is the deep store"),
+        "storageType serverTag tierBackend tierBackendProperties",
+    ),
 ]);

@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::columns::Columns;
 use super::node::Node;
 use super::stored::Identity;
-use super::{Env, MAX_KEY_GROUPS, Result, Schema, default_value, indexes, ingestion, keys, mode, stream};
+use super::{
+    Env, MAX_KEY_GROUPS, Result, Schema, aggregation, default_value, indexes, ingestion, keys, lifecycle, mode, stream,
+};
 use crate::{Decoder, Mode, Table, TableType};
 
 impl Table {
@@ -23,14 +25,12 @@ impl Table {
         )?;
         let segments = config.get("segmentsConfig").section(&keys::SEGMENTS)?;
         let indexing = config.get("tableIndexConfig").section(&keys::INDEXING)?;
-        let ingestion = config.get("ingestionConfig").section(&keys::INGESTION)?;
+        let intake = config.get("ingestionConfig").section(&keys::INGESTION)?;
         let quota = config.get("quota").section(&keys::QUOTA)?;
         let query = config.get("query").section(&keys::QUERY)?;
         config.get("dimensionTableConfig").section(&keys::DIMENSION_TABLE)?;
-        check_tasks(config.get("task"))?;
 
-        let stream_maps =
-            ingestion.get("streamIngestionConfig").section(&keys::STREAM_INGESTION)?.get("streamConfigMaps");
+        let stream_maps = intake.get("streamIngestionConfig").section(&keys::STREAM_INGESTION)?.get("streamConfigMaps");
         let stream_maps = stream_maps.or(indexing.get("streamConfigs"));
         stream_maps.require(
             table_type == TableType::Realtime || !stream_maps.asks_for_something(),
@@ -42,6 +42,11 @@ impl Table {
         let time_column = time_column.optional(|node| mode::comparable_column(&schema.columns, node))?;
         let is_change_stream = streams.iter().any(|stream| matches!(stream.decoder, Decoder::Debezium(_)));
         let mode = mode::read(&config, schema, time_column, is_change_stream)?;
+        let mut ingestion = ingestion::read(&intake, schema)?;
+        let (functions, sum_all) = (intake.get("aggregationConfigs"), indexing.get("aggregateMetrics"));
+        let aggregation = aggregation::read(&functions, &sum_all, &schema.columns, &mode, &mut ingestion)?;
+        let (primary_key, mode) = aggregation.unwrap_or_else(|| (schema.primary_key.clone(), mode));
+        let lifecycle = lifecycle::read(&config, &schema.columns, time_column, &mode)?;
 
         let mut columns = schema.columns.clone();
         let has_star_tree = indexes::read(&indexing, &config.get("fieldConfigList"), &mut columns)?;
@@ -59,12 +64,13 @@ impl Table {
             name,
             table_type,
             columns: columns.into_vec(),
-            primary_key: schema.primary_key.clone(),
+            primary_key,
             time_column,
             mode,
             streams,
             flush,
-            ingestion: ingestion::read(&ingestion, schema)?,
+            ingestion,
+            lifecycle,
             is_dimension_table,
             key_groups: segments.get("keyGroups").optional(|node| node.whole(1..=MAX_KEY_GROUPS))?.unwrap_or(1),
             query_timeout: timeout_ms.map(|millis| Duration::from_millis(millis.into())),
@@ -87,18 +93,4 @@ fn add_implicit_defaults(columns: &mut Columns, primary_key: &[usize], mode: &Mo
             column.default = default_value::implicit(column);
         }
     }
-}
-
-/// No task runs, which is harmless unless it would have rewritten rows.
-fn check_tasks(task: Node) -> Result<()> {
-    let tasks = task.section(&keys::TASK)?.get("taskTypeConfigsMap").section(&keys::TASK_TYPES)?;
-    for (_, settings) in tasks.entries()? {
-        for (key, node) in settings.entries()? {
-            let merges = key.ends_with("mergeType") || key.ends_with("collectorType");
-            if (merges && node.choice(&[("concat", ())]).is_err()) || key.ends_with("roundBucketTimePeriod") {
-                return Err(node.unsupported("stored rows are never rolled up or rounded; aggregate in the query"));
-            }
-        }
-    }
-    Ok(())
 }
