@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::DataType;
+
 /// `path` is the place in the JSON, such as `fieldConfigList[0].name`. No message holds a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SpecError {
@@ -15,6 +17,11 @@ pub enum SpecError {
     Unsupported { path: String, remedy: String },
     #[error("{what} cannot change, as stored rows depend on it; create a new table instead")]
     Unchangeable { what: String },
+    #[error(
+        "the dataType or scale of the column `{column}` can only widen, and this {to} does not hold every value of \
+         its {from}; add a column with a transform instead"
+    )]
+    NotWider { column: String, from: DataType, to: DataType },
 }
 
 /// A key that was accepted and has no effect.

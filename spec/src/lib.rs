@@ -1,6 +1,7 @@
 //! Pinot's schema and table config JSON in, validated types out; ids and stream positions. No I/O.
 
 mod error;
+mod lifecycle;
 mod parse;
 mod position;
 mod schema;
@@ -10,6 +11,7 @@ mod table;
 pub mod time;
 
 pub use error::{Ignored, SpecError};
+pub use lifecycle::*;
 pub use parse::*;
 pub use position::*;
 pub use schema::*;

@@ -7,6 +7,8 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType as ArrowType, Field, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use crate::time::DateTimeFormat;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum DataType {
@@ -51,6 +53,18 @@ impl DataType {
 
     pub fn is_numeric(self) -> bool {
         matches!(self, Self::Int | Self::Long | Self::Float | Self::Double | Self::BigDecimal { .. })
+    }
+
+    /// Whether `wider` holds this type's values exactly, short of a decimal that is near its limit of digits.
+    pub fn widens_to(self, wider: Self) -> bool {
+        let holds_digits = |digits, scale: i8| Self::DECIMAL_PRECISION as i8 - scale >= digits;
+        match (self, wider) {
+            (Self::Int, Self::Long | Self::Double) | (Self::Float, Self::Double) => true,
+            (Self::Int, Self::BigDecimal { scale }) => holds_digits(10, scale),
+            (Self::Long, Self::BigDecimal { scale }) => holds_digits(19, scale),
+            (Self::BigDecimal { scale }, Self::BigDecimal { scale: larger }) => scale < larger,
+            _ => false,
+        }
     }
 
     /// JSON or MAP.
@@ -99,6 +113,8 @@ pub struct Column {
     /// A row that is still NULL here once the default is applied is rejected.
     pub not_null: bool,
     pub indexing: Indexing,
+    /// Of a dateTime field or a TIMESTAMP.
+    pub time_format: Option<DateTimeFormat>,
 }
 
 impl Column {
@@ -112,6 +128,7 @@ impl Column {
             default: None,
             not_null: false,
             indexing: Indexing::default(),
+            time_format: (data_type == DataType::Timestamp).then_some(DateTimeFormat::Timestamp),
         }
     }
 

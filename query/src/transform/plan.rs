@@ -40,7 +40,8 @@ impl Transforms {
                 hidden.for_each(|field| field.set_name(format!("{} as it came", transform.column)));
                 fields.push(Field::new(&transform.column, expression.data_type().clone(), true));
             }
-            let (name, reads_itself) = (transform.column.clone(), reads[index].contains(&index));
+            let name = transform.column.clone();
+            let reads_itself = reads[index].contains(&index) || table.ingestion.overriding.contains(&name);
             steps.push(Step { name, expression, input, target, reads_itself });
         }
         let input = Arc::new(Schema::new(fields));

@@ -24,6 +24,7 @@ pub fn system_table(name: &str, columns: Vec<Column>) -> Table {
         streams: Vec::new(),
         flush: Default::default(),
         ingestion: Default::default(),
+        lifecycle: Default::default(),
         is_dimension_table: false,
         key_groups: 1,
         query_timeout: None,

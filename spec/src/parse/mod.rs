@@ -1,10 +1,12 @@
 //! Reads Pinot's JSON into the validated types. Every key is honoured, listed as ignored, or refused.
 
+mod aggregation;
 mod columns;
 mod default_value;
 mod indexes;
 mod ingestion;
 mod keys;
+mod lifecycle;
 mod mode;
 mod node;
 mod schema;

@@ -44,18 +44,24 @@ impl<'a> Node<'a> {
     /// Opens an object, and settles each of its keys that `section` does not honour.
     pub fn section(self, section: &Section) -> Result<Self> {
         for (key, node) in self.entries()? {
-            match section.verdict(key) {
-                Some(Verdict::Honoured) => {}
-                Some(Verdict::Ignored(reason)) => node.ignore(reason),
-                Some(Verdict::Refused(remedy)) if node.asks_for_something() => return Err(node.unsupported(remedy)),
-                Some(Verdict::Refused(_)) => node.ignore("it is turned off"),
-                None => match keys::home_of(key).filter(|_| section.is_of_table_config()) {
-                    Some(home) => node.ignore(format!("it has no effect here; it belongs in {home}")),
-                    None => return Err(node.unknown(key, section.keys())),
-                },
-            }
+            node.settle(key, section)?;
         }
         Ok(self)
+    }
+
+    /// Whether `section` honours `key`, of which this is the value. If not, it is listed as ignored or refused.
+    pub fn settle(&self, key: &str, section: &Section) -> Result<bool> {
+        match section.verdict(key) {
+            Some(Verdict::Honoured) => return Ok(true),
+            Some(Verdict::Ignored(reason)) => self.ignore(reason),
+            Some(Verdict::Refused(remedy)) if self.asks_for_something() => return Err(self.unsupported(remedy)),
+            Some(Verdict::Refused(_)) => self.ignore("it is turned off"),
+            None => match keys::home_of(key).filter(|_| section.is_of_table_config()) {
+                Some(home) => self.ignore(format!("it has no effect here; it belongs in {home}")),
+                None => return Err(self.unknown(key, section.keys())),
+            },
+        }
+        Ok(false)
     }
 
     pub fn is_set(&self) -> bool {

@@ -8,7 +8,7 @@ use super::columns::Columns;
 use super::node::Node;
 use super::stored::check_name;
 use super::{MAX_COLUMN_NAME_BYTES, MAX_COLUMNS, Result, default_value, ingestion, keys};
-use crate::time::{DateTimeFormat, Granularity, TimeError};
+use crate::time::{Granularity, TimeError};
 use crate::{Column, DataType, Ignored, Role, Transform};
 
 const DEFAULT_SCALE: i8 = 20;
@@ -100,7 +100,7 @@ fn read_column(field: &Node, role: Role, earlier: &Columns) -> Result<Column> {
         !column.multi_value || (role == Role::Dimension && !is_document),
         "only a dimension that is not JSON or MAP can be multi-value; remove this key",
     )?;
-    check_time_settings(field, &column)?;
+    read_time_settings(field, &mut column)?;
     check_length_strategy(&field.get("maxLengthExceedStrategy"))?;
     column.default = default_value::explicit(&column, &field.get("defaultNullValue"))?;
     Ok(column)
@@ -136,7 +136,7 @@ fn read_data_type(field: &Node) -> Result<DataType> {
     Ok(data_type)
 }
 
-fn check_time_settings(field: &Node, column: &Column) -> Result<()> {
+fn read_time_settings(field: &Node, column: &mut Column) -> Result<()> {
     let (format, granularity) = (field.get("format"), field.get("granularity"));
     if column.role != Role::DateTime {
         [format, granularity].iter().for_each(|node| node.ignore("only fields in dateTimeFieldSpecs have it"));
@@ -144,7 +144,7 @@ fn check_time_settings(field: &Node, column: &Column) -> Result<()> {
     }
     if column.data_type != DataType::Timestamp {
         format.require(format.is_set(), "is missing; set it to a format such as `1:MILLISECONDS:EPOCH`")?;
-        parse_time::<DateTimeFormat>(&format)?;
+        column.time_format = Some(parse_time(&format)?);
     }
     granularity.optional(parse_time::<Granularity>).map(drop)
 }

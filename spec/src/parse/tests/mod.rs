@@ -1,5 +1,6 @@
 //! Schemas and configs in, tables or errors out.
 
+mod lifecycle;
 mod schemas;
 mod streams;
 mod tables;

@@ -114,14 +114,25 @@ fn export_is_canonical_and_loads_again() {
 }
 
 #[test]
-fn an_update_may_only_add() {
+fn an_update_may_only_add_and_widen() {
     let check = |old: &Value, new: &Value| Schema::check_update(&Schema::parse(old)?, &Schema::parse(new)?);
     let (base, wider) = (schema_json(), dimension(json!({"dataType": "INT"})));
     let keyless = with(schema_json(), json!({"primaryKeyColumns": null}));
     check(&base, &wider).unwrap();
     check(&keyless, &base).unwrap();
     assert_refused(check(&wider, &base), "the presence of the column `x`");
-    assert_refused(check(&wider, &dimension(json!({"dataType": "LONG"}))), "dataType or scale of the column `x`");
+    let decimal = |scale| json!({"dataType": "BIG_DECIMAL", "scale": scale});
+    let [int, long, float, double] = ["INT", "LONG", "FLOAT", "DOUBLE"].map(|name| json!({"dataType": name}));
+    let retype = |from: &Value, to: &Value| check(&dimension(from.clone()), &dimension(to.clone()));
+    for (from, to) in
+        [(&int, &long), (&int, &double), (&float, &double), (&long, &decimal(57)), (&decimal(2), &decimal(3))]
+    {
+        retype(from, to).unwrap();
+        assert_refused(retype(to, from), "dataType or scale of the column `x` can only widen");
+    }
+    for (from, to) in [(&int, &float), (&long, &double), (&double, &decimal(20)), (&long, &decimal(58))] {
+        assert_refused(retype(from, to), "can only widen");
+    }
     assert_refused(
         check(&wider, &dimension(json!({"dataType": "INT", "singleValueField": false}))),
         "singleValueField",

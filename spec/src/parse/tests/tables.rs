@@ -115,12 +115,12 @@ fn keys_without_effect_are_listed_with_a_reason() {
     let cases = [
         (json!({"tableIndexConfig": {"loadMode": "MMAP"}}), "tableIndexConfig.loadMode: it tunes"),
         (
-            json!({"tableIndexConfig": {"aggregateMetrics": false}}),
-            "tableIndexConfig.aggregateMetrics: it is turned off",
+            json!({"ingestionConfig": {"sourceFieldConfigs": []}}),
+            "ingestionConfig.sourceFieldConfigs: it is turned off",
         ),
         (
             json!({"segmentsConfig": {"retentionTimeValue": "7"}}),
-            "segmentsConfig.retentionTimeValue: rows do not expire",
+            "segmentsConfig.retentionTimeValue: retention needs both",
         ),
         (
             json!({"nullHandlingEnabled": true}),
@@ -128,8 +128,8 @@ fn keys_without_effect_are_listed_with_a_reason() {
         ),
         (json!({"upsertConfig": {"metadataTTL": 5}}), "upsertConfig.metadataTTL: live keys are never forgotten"),
         (
-            json!({"task": {"taskTypeConfigsMap": {"MergeRollupTask": {"1day.mergeType": "concat"}}}}),
-            "task.taskTypeConfigsMap.MergeRollupTask: compaction is automatic",
+            json!({"task": {"taskTypeConfigsMap": {"UpsertCompactionTask": {}}}}),
+            "task.taskTypeConfigsMap.UpsertCompactionTask: compaction is automatic",
         ),
     ];
     for (changes, expected) in cases {
@@ -151,7 +151,10 @@ fn bad_configs_are_refused_by_path() {
         (json!({"tableIndexConfig": []}), "tableIndexConfig: must be a JSON object"),
         (json!({"tableIndexConfig": {"rangeIndexColumns": ["far"]}}), "no column `far`; did you mean `fare`?"),
         (json!({"tableIndexConfig": {"jsonIndexColumns": ["fare"]}}), "jsonIndexColumns[0]: a JSON index needs"),
-        (json!({"tableIndexConfig": {"aggregateMetrics": true}}), "aggregateMetrics: not supported"),
+        (
+            json!({"tableIndexConfig": {"aggregateMetrics": true}}),
+            "aggregateMetrics: cannot group by the multi-value column `stops`",
+        ),
         (json!({"segmentsConfig": {"keyGroups": 0}}), "keyGroups: must be a whole number from 1 to 1024"),
         (json!({"isDimTable": true}), "must be OFFLINE"),
         (json!({"upsertConfig": {}, "dedupConfig": {}}), "cannot also dedup"),
@@ -168,7 +171,7 @@ fn bad_configs_are_refused_by_path() {
         (ingestion(json!({"enrichmentConfigs": [{"enricherType": "clpEnricher"}]})), "enricherType: not supported"),
         (
             json!({"task": {"taskTypeConfigsMap": {"MergeRollupTask": {"1day.mergeType": "rollup"}}}}),
-            r#"MergeRollupTask["1day.mergeType"]: not supported"#,
+            r#"MergeRollupTask["1day.bucketTimePeriod"]: is missing"#,
         ),
     ];
     for (changes, expected) in cases {
