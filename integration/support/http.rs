@@ -118,4 +118,11 @@ impl Server {
     pub fn status(&self, table: &str) -> Value {
         self.get(&format!("/tables/{table}/status")).ok()
     }
+
+    /// Waits until the table has read that many records over all its partitions, bad and skipped ones included.
+    #[track_caller]
+    pub fn await_records(&self, table: &str, records: usize) {
+        let sql = format!("SELECT SUM(records) = {records} FROM system.partitions WHERE table_name = '{table}'");
+        self.await_rows(&sql, json!([[true]]));
+    }
 }

@@ -2,6 +2,7 @@
 
 mod http;
 mod server;
+mod table;
 mod topic;
 
 use std::fmt::Debug;
@@ -10,6 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use server::Server;
+pub use table::Table;
 pub use topic::{BROKERS, Record, Topic};
 
 /// Long enough for a loaded machine: only a failing test waits this long.

@@ -56,6 +56,18 @@ impl Server {
         self.home.path().join("data")
     }
 
+    /// The files of the default deep store that have this extension.
+    pub fn stored_files(&self, extension: &str) -> Vec<PathBuf> {
+        let (mut folders, mut files) = (vec![self.data_dir().join("deep-store")], Vec::new());
+        while let Some(folder) = folders.pop() {
+            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                if path.is_dir() { &mut folders } else { &mut files }.push(path);
+            }
+        }
+        files.retain(|file| file.extension().is_some_and(|found| found == extension));
+        files
+    }
+
     /// `http://127.0.0.1:PORT`. A restart changes the port.
     pub fn url(&self) -> String {
         format!("http://{}", self.addresses.http)
@@ -79,10 +91,16 @@ impl Server {
         }
     }
 
+    /// Sends a signal such as `KILL`, which another thread can do while this one talks to the server.
+    pub fn signal(&self, name: &str) {
+        let id = self.child.as_ref().expect("the server runs").id();
+        run(Command::new("sh").args(["-c", &format!("kill -{name} {id}")]));
+    }
+
     /// Sends SIGTERM and waits for the exit.
     pub fn terminate(&mut self) -> ExitStatus {
-        let child = self.child.as_mut().expect("the server runs");
-        run(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]));
+        self.signal("TERM");
+        let child = self.child.as_mut().unwrap();
         eventually(|| child.try_wait().unwrap().ok_or_else(|| "the server still runs after SIGTERM".to_owned()))
     }
 
