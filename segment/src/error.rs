@@ -16,6 +16,8 @@ pub enum SegmentError {
         "the JSON filter has more than {0} combinations of conditions on different arrays; split it into several calls"
     )]
     JsonFilterTooWide(usize),
+    #[error("column `{column}` cannot be rolled up: {cause}; widen its type")]
+    Rollup { column: String, cause: String },
     #[error("a change to the table failed part-way; it is restarting from its last commit")]
     Interrupted,
     /// Raised by a caller's [`Expression`](crate::Expression).

@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::column::{Column, ColumnBuilder};
 use crate::encoding::{SectionReader, SectionWriter};
 use crate::error::{Result, SegmentError};
+use crate::evolution::is_stored_alike;
+use crate::layout::{Storage, StoredColumn};
 
 const MAGIC: &[u8; 8] = b"GAMAYSEG";
 const VERSION: u32 = 1;
@@ -27,6 +29,34 @@ const TRAILER_BYTES: usize = 8;
 struct Footer {
     rows: u32,
     columns: Vec<Section>,
+    #[serde(default)]
+    notes: Notes,
+}
+
+/// What has been done to a file's rows, so that it is not done again.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Notes {
+    /// The width of the one time bucket that its rows were merged in, or 0.
+    pub merged_bucket_ms: i64,
+    /// Tombstones that were written without their values.
+    pub blank_rows: usize,
+}
+
+/// A column's encoding and indexes.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Build {
+    storage: Storage,
+    inverted: bool,
+    range: bool,
+    bloom: bool,
+    json: bool,
+}
+
+impl Build {
+    fn of(&StoredColumn { ref spec, storage, bloom }: &StoredColumn) -> Self {
+        let gamay_spec::Indexing { inverted, range, json, .. } = spec.indexing;
+        Self { storage, inverted, range: range && storage == Storage::Words, bloom, json }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +64,7 @@ struct Section {
     name: String,
     data_type: DataType,
     multi_value: bool,
+    build: Option<Build>,
     offset: u64,
     bytes: u64,
     checksum: u32,
@@ -42,18 +73,20 @@ struct Section {
 /// Takes the columns one at a time, so that only one need be in memory.
 pub(crate) fn write_segment<'a>(
     rows: usize,
-    columns: impl Iterator<Item = Result<(&'a gamay_spec::Column, ColumnBuilder)>>,
+    notes: Notes,
+    columns: impl Iterator<Item = Result<(&'a StoredColumn, ColumnBuilder)>>,
     out: &mut dyn Write,
 ) -> Result<()> {
     out.write_all(MAGIC)?;
     out.write_all(&u64::from(VERSION).to_le_bytes())?;
-    let (mut footer, mut offset) = (Footer { rows: rows as u32, columns: Vec::new() }, HEADER_BYTES);
+    let (mut footer, mut offset) = (Footer { rows: rows as u32, columns: Vec::new(), notes }, HEADER_BYTES);
     for column in columns {
-        let ((spec, builder), mut section) = (column?, SectionWriter::new(out));
+        let ((stored, builder), mut section) = (column?, SectionWriter::new(out));
         builder.write(&mut section)?;
         let (bytes, checksum) = section.finish();
+        let (spec, build) = (&stored.spec, Some(Build::of(stored)));
         let (name, data_type, multi_value) = (spec.name.clone(), spec.data_type, spec.multi_value);
-        footer.columns.push(Section { name, data_type, multi_value, offset, bytes, checksum });
+        footer.columns.push(Section { name, data_type, multi_value, build, offset, bytes, checksum });
         offset += bytes;
     }
     let footer = serde_json::to_vec(&footer).map_err(io::Error::from)?;
@@ -98,6 +131,7 @@ impl FileSource for Bytes {
 pub(crate) struct SegmentFile {
     pub source: Box<dyn FileSource>,
     pub rows: usize,
+    pub notes: Notes,
     sections: HashMap<String, Section>,
 }
 
@@ -121,7 +155,7 @@ impl SegmentFile {
             return Err(damaged("a column lies outside the file"));
         }
         let sections = footer.columns.into_iter().map(|section| (section.name.clone(), section)).collect();
-        Ok(Self { source, rows: footer.rows as usize, sections })
+        Ok(Self { source, rows: footer.rows as usize, notes: footer.notes, sections })
     }
 
     /// Where a column is, if the file has it.
@@ -129,10 +163,22 @@ impl SegmentFile {
         self.sections.get(column).map(Section::range)
     }
 
-    pub fn column(&self, segment: &str, spec: &gamay_spec::Column) -> Result<Option<Column>> {
-        let Some(section) = self.sections.get(&spec.name) else { return Ok(None) };
+    pub fn type_of(&self, column: &str) -> Option<DataType> {
+        self.sections.get(column).map(|section| section.data_type)
+    }
+
+    /// Whether the file holds the column as it would be written now.
+    pub fn matches(&self, stored: &StoredColumn) -> bool {
+        self.sections.get(&stored.spec.name).is_some_and(|section| {
+            is_stored_alike(section.data_type, stored.spec.data_type) && section.build == Some(Build::of(stored))
+        })
+    }
+
+    /// Opens a column that the file has, as `data_type`.
+    pub fn column(&self, segment: &str, spec: &gamay_spec::Column, data_type: DataType) -> Result<Column> {
+        let section = &self.sections[&spec.name];
         let damaged = |cause: &dyn std::fmt::Display| damaged(segment, format!("column `{}`: {cause}", spec.name));
-        if (section.data_type, section.multi_value) != (spec.data_type, spec.multi_value) {
+        if !is_stored_alike(section.data_type, data_type) || section.multi_value != spec.multi_value {
             return Err(damaged(&"its type is not the schema's"));
         }
         let read = || {
@@ -145,8 +191,8 @@ impl SegmentFile {
         if checked.is_err() && self.source.discard(section.range()) {
             checked = read()?;
         }
-        let column = checked.and_then(|mut section| Column::from_section(spec.data_type, &mut section));
-        column.map(Some).map_err(|cause| damaged(&cause))
+        let column = checked.and_then(|mut section| Column::from_section(data_type, &mut section));
+        column.map_err(|cause| damaged(&cause))
     }
 }
 

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use gamay_spec::{Codec, Column, DataType, Mode, Table, Upsert};
+use serde::{Deserialize, Serialize};
 
 use crate::Expression;
 use crate::cells::is_word;
+use crate::clock::Clock;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Storage {
     Words,
     Dictionary,
@@ -44,6 +47,8 @@ pub struct Layout {
     /// Each table column's place in `column_history`.
     pub(crate) column_ids: Vec<u16>,
     column_history: Vec<String>,
+    pub(crate) clock: Option<Clock>,
+    derived: Vec<(usize, Arc<dyn Expression>)>,
 }
 
 impl Layout {
@@ -81,7 +86,22 @@ impl Layout {
             }) as u16
         };
         let column_ids = table.columns.iter().map(id_of).collect();
-        Self { table, columns, key, rank, functions, column_ids, column_history }
+        let (clock, derived) = (Clock::of(&table), Vec::new());
+        Self { table, columns, key, rank, functions, column_ids, column_history, clock, derived }
+    }
+
+    /// How to compute a column from the others, for the files that lack it.
+    pub fn with_derived(self, derived: Vec<(usize, Arc<dyn Expression>)>) -> Self {
+        Self { derived, ..self }
+    }
+
+    pub(crate) fn derivation(&self, column: usize) -> Option<&dyn Expression> {
+        self.derived.iter().find(|(at, _)| *at == column).map(|(_, expression)| &**expression)
+    }
+
+    /// Whether it is a key, comparison or hidden column.
+    pub(crate) fn decides_winners(&self, column: usize) -> bool {
+        column >= self.table.columns.len() || self.key.contains(&column) || self.rank.contains(&column)
     }
 
     /// The name of every column that the table has had, oldest first.

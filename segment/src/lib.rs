@@ -5,10 +5,12 @@
 //! in their place. Queries narrow a segment's live rows with a [`Filter`] and read what is left from each [`Column`].
 
 mod cells;
+mod clock;
 mod column;
 mod compaction;
 mod encoding;
 mod error;
+mod evolution;
 mod file;
 mod filter;
 mod group;
@@ -17,6 +19,7 @@ mod key_set;
 mod layout;
 mod liveness;
 mod rewrite;
+mod rollup;
 mod row_set;
 mod segment;
 mod snapshot;
@@ -24,7 +27,7 @@ mod snapshot;
 use arrow::array::ArrayRef;
 
 pub use column::Column;
-pub use compaction::plan_compaction;
+pub use compaction::{plan_blanking, plan_compaction};
 pub use error::{Result, SegmentError};
 pub use file::FileSource;
 pub use filter::{Access, Filter, ValueSet, ValueTest, match_json};
@@ -34,6 +37,7 @@ pub use key_set::KeySet;
 pub use layout::{Layout, MergeFunctions};
 pub use liveness::Liveness;
 pub use rewrite::{Rewrite, Rewritten};
+pub use rollup::plan_merge;
 pub use row_set::RowSet;
 pub use segment::{ColumnRef, Segment, SegmentBatches, SegmentId};
 pub use snapshot::{SegmentView, Snapshot};

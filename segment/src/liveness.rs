@@ -36,6 +36,17 @@ impl Liveness {
         present
     }
 
+    pub(crate) fn subtract(&mut self, rows: &RowSet) {
+        for (number, gone) in rows.pages().enumerate().take(self.pages.len()) {
+            let common = self.pages[number].iter().zip(gone).map(|(word, gone)| (word & gone).count_ones() as usize);
+            if let common @ 1.. = common.sum::<usize>() {
+                let page = Arc::make_mut(&mut Arc::make_mut(&mut self.pages)[number]);
+                page.iter_mut().zip(gone).for_each(|(word, gone)| *word &= !gone);
+                self.count -= common;
+            }
+        }
+    }
+
     /// Adds rows that ascend and are not there yet.
     pub(crate) fn extend(&mut self, rows: impl IntoIterator<Item = u32>) {
         let mut rows = rows.into_iter().map(locate).peekable();

@@ -1,13 +1,21 @@
-//! Writes the winners of some segments to one new file. Sealing and compaction are both this.
+//! Writes the winners of some segments to one new file. Sealing, compaction, reloads, purges and merges are all this.
 
 use std::io::Write;
 use std::sync::Arc;
 
+use arrow::array::new_null_array;
+use arrow::compute::interleave;
+use gamay_spec::MergeLevel;
+
 use crate::PAGE_ROWS;
+use crate::cells::Cells;
 use crate::column::ColumnBuilder;
 use crate::error::Result;
-use crate::file::write_segment;
+use crate::file::{Notes, write_segment};
+use crate::group::Choice;
 use crate::layout::Layout;
+use crate::liveness::Liveness;
+use crate::rollup::Grouping;
 use crate::row_set::RowSet;
 use crate::segment::{Segment, SegmentBuilder, SegmentId};
 use crate::snapshot::SegmentView;
@@ -20,12 +28,41 @@ pub struct Rewrite {
     inputs: Vec<(Arc<Segment>, RowSet)>,
     /// The columns of the only input, if all its rows stay, so that nothing is built twice.
     built: Option<Vec<ColumnBuilder>>,
+    /// For each input, its tombstones, and those of them that lose their values.
+    tombstones: Vec<(Liveness, RowSet)>,
+    /// For a merge, its level and the inputs that it takes every row of. The others stay, without the rows it takes.
+    merge: Option<(MergeLevel, Vec<SegmentId>)>,
 }
 
 impl Rewrite {
     pub(crate) fn of_winners(layout: &Arc<Layout>, views: &[&SegmentView]) -> Self {
         let inputs = views.iter().map(|view| (view.segment.clone(), view.winners())).collect();
-        Self { layout: layout.clone(), inputs, built: None }
+        let tombstones = views.iter().map(|view| (view.tombstones.clone(), RowSet::empty(view.segment.rows())));
+        Self { layout: layout.clone(), inputs, built: None, tombstones: tombstones.collect(), merge: None }
+    }
+
+    /// Writes a segment again as the layout now says, without its superseded rows.
+    pub fn renewing(layout: &Arc<Layout>, view: &SegmentView) -> Self {
+        Self::of_winners(layout, &[view])
+    }
+
+    pub(crate) fn merging(layout: &Arc<Layout>, inputs: Vec<(&SegmentView, RowSet)>, level: &MergeLevel) -> Self {
+        let emptied = inputs.iter().filter(|(view, rows)| view.winner_count() == rows.count());
+        let merge = Some((level.clone(), emptied.map(|(view, _)| view.segment.id()).collect()));
+        let inputs = inputs.into_iter().map(|(view, rows)| (view.segment.clone(), rows)).collect();
+        Self { inputs, merge, ..Self::of_winners(layout, &[]) }
+    }
+
+    /// The tombstones that `choice` picks keep only their key, versions and time.
+    pub fn blank(&mut self, choice: &Choice) -> Result<()> {
+        for ((segment, _), (tombstones, blank)) in self.inputs.iter().zip(&mut self.tombstones) {
+            if tombstones.count() > 0 {
+                let mut rows = tombstones.to_row_set(segment.rows());
+                choice(segment, &mut rows)?;
+                blank.unite(&rows);
+            }
+        }
+        Ok(())
     }
 
     /// Large segments that are mostly winners are written as they are. The others are merged into one.
@@ -39,9 +76,9 @@ impl Rewrite {
             let builder = builders.iter().position(|builder| builder.id == view.segment.id());
             match builder.filter(|_| stays_whole && (rows >= LARGE_ROWS || unsealed.len() == 1)) {
                 Some(at) => rewrites.push(Self {
-                    layout: layout.clone(),
                     inputs: vec![(view.segment.clone(), RowSet::full(rows))],
                     built: Some(builders.swap_remove(at).columns),
+                    ..Self::of_winners(layout, &[])
                 }),
                 None => merged.push(view),
             }
@@ -52,34 +89,81 @@ impl Rewrite {
 
     /// After a failure it can be called again.
     pub fn write(&mut self, out: &mut dyn Write) -> Result<Rewritten> {
-        let rows = self.inputs.iter().map(|(_, kept)| kept.count()).sum();
         let mut built = self.built.take().map(Vec::into_iter);
+        let grouping =
+            self.merge.as_ref().map(|(level, _)| Grouping::new(&self.layout, &self.inputs, level)).transpose()?;
+        let rows =
+            grouping.as_ref().map_or_else(|| self.inputs.iter().map(|(_, kept)| kept.count()).sum(), |it| it.count);
         let columns = self.layout.columns.iter().enumerate().map(|(at, stored)| {
             if let Some(builder) = built.as_mut().and_then(Iterator::next) {
-                return Ok((&stored.spec, builder));
+                return Ok((stored, builder));
             }
             let mut builder = ColumnBuilder::new(stored);
-            for (segment, kept) in &self.inputs {
-                segment.column(at)?.for_each_batch(kept, |_, cells| {
-                    builder.append(&cells);
-                    Ok(())
-                })?;
+            match &grouping {
+                Some(grouping) => grouping.append_column(at, &mut builder)?,
+                None => self.copy_column(at, &mut builder)?,
             }
-            Ok((&stored.spec, builder))
+            Ok((stored, builder))
         });
-        write_segment(rows, columns, out)?;
-        Ok(Rewritten { kept: self.inputs.iter().map(|(segment, kept)| (segment.id(), kept.clone())).collect() })
+        write_segment(rows, self.notes(), columns, out)?;
+        let taken = self.inputs.iter().map(|(segment, rows)| (segment.id(), rows.clone())).collect();
+        Ok(match &self.merge {
+            Some((_, emptied)) => {
+                Rewritten { kept: emptied.iter().map(|&id| (id, RowSet::empty(0))).collect(), merged: taken }
+            }
+            None => Rewritten { kept: taken, merged: Vec::new() },
+        })
+    }
+
+    fn copy_column(&self, at: usize, builder: &mut ColumnBuilder) -> Result<()> {
+        let spec = &self.layout.columns[at].spec;
+        let may_blank = !self.layout.decides_winners(at) && self.layout.table.time_column != Some(at);
+        for (input, (segment, kept)) in self.inputs.iter().enumerate() {
+            let blank =
+                self.tombstones.get(input).map(|(_, blank)| blank).filter(|blank| may_blank && !blank.is_empty());
+            segment.column(at)?.for_each_batch(kept, |rows, mut cells| {
+                if let Some(blank) = blank {
+                    let pick = |(at, &row)| if blank.contains(row) { (1, 0) } else { (0, at) };
+                    let (values, null) = (cells.into_arrow(spec.data_type)?, new_null_array(&spec.arrow_type(), 1));
+                    let picks: Vec<_> = rows.iter().enumerate().map(pick).collect();
+                    cells = Cells::from_arrow(&interleave(&[&values, &null], &picks)?)?;
+                }
+                builder.append(&cells);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn notes(&self) -> Notes {
+        let merged_bucket_ms = match (&self.merge, &self.inputs[..]) {
+            (Some((level, _)), _) => level.bucket_ms,
+            (None, [(only, _)]) => only.notes().merged_bucket_ms,
+            (None, _) => 0,
+        };
+        Notes { merged_bucket_ms, blank_rows: self.tombstones.iter().map(|(_, blank)| blank.count()).sum() }
     }
 }
 
 /// Where the rows of a rewrite went: those kept from each input follow each other in the new segment.
 pub struct Rewritten {
     kept: Vec<(SegmentId, RowSet)>,
+    /// The rows that a merge made its own from, all of which are live.
+    merged: Vec<(SegmentId, RowSet)>,
 }
 
 impl Rewritten {
     pub fn replaces(&self, segment: SegmentId) -> bool {
         self.kept.iter().any(|(input, _)| *input == segment)
+    }
+
+    /// Hides the rows that were merged. Only a table without keys merges, so no key map holds them.
+    pub(crate) fn hide_merged<'a>(&self, views: impl Iterator<Item = &'a mut SegmentView>) {
+        for view in views {
+            if let Some((_, rows)) = self.merged.iter().find(|(input, _)| *input == view.segment.id()) {
+                view.live.subtract(rows);
+            }
+        }
     }
 
     /// For each input, its kept rows paired with their new numbers.
@@ -93,6 +177,7 @@ impl Rewritten {
     /// Puts `segment` where its first input was, with the winners that its inputs have in `views`.
     pub fn replace_in(&self, views: &mut Vec<SegmentView>, segment: Arc<Segment>) {
         let new = self.translate(segment, |id| views.iter().find(|view| view.segment.id() == id));
+        self.hide_merged(views.iter_mut());
         let place = views.iter().position(|view| self.replaces(view.segment.id())).unwrap_or(views.len());
         views.retain(|view| !self.replaces(view.segment.id()));
         views.insert(place, new);
@@ -105,6 +190,9 @@ impl Rewritten {
         view_of: impl Fn(SegmentId) -> Option<&'a SegmentView>,
     ) -> SegmentView {
         let mut new = SegmentView::new(segment);
+        if !self.merged.is_empty() {
+            new.live.extend(0..new.segment.rows() as u32);
+        }
         for (input, moves) in self.moves() {
             let Some(old) = view_of(input) else { continue };
             let mut tombstones = Vec::new();

@@ -4,15 +4,15 @@ use std::borrow::Borrow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use arrow::array::{ArrayRef, UInt32Array, new_null_array};
+use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 
-use crate::PAGE_ROWS;
 use crate::cells::Cells;
+use crate::clock::TimeSpan;
 use crate::column::{Column, ColumnBuilder};
 use crate::error::Result;
-use crate::file::{FileSource, SegmentFile};
-use crate::layout::{Layout, StoredColumn};
+use crate::file::{FileSource, Notes, SegmentFile};
+use crate::layout::Layout;
 use crate::row_set::RowSet;
 
 /// Unique within the process. A consuming segment keeps its id as it grows.
@@ -68,6 +68,7 @@ pub struct Segment {
     rows: usize,
     layout: Arc<Layout>,
     columns: Columns,
+    time_span: OnceLock<TimeSpan>,
 }
 
 impl Segment {
@@ -81,6 +82,7 @@ impl Segment {
             rows: file.rows,
             layout,
             columns: Columns::Sealed { file, slots },
+            time_span: OnceLock::new(),
         })
     }
 
@@ -99,6 +101,27 @@ impl Segment {
 
     pub fn is_sealed(&self) -> bool {
         matches!(self.columns, Columns::Sealed { .. })
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub(crate) fn file(&self) -> Option<&SegmentFile> {
+        if let Columns::Sealed { file, .. } = &self.columns { Some(file) } else { None }
+    }
+
+    pub(crate) fn notes(&self) -> Notes {
+        self.file().map(|file| file.notes).unwrap_or_default()
+    }
+
+    pub(crate) fn time_span(&self) -> Result<TimeSpan> {
+        let span = match (self.time_span.get(), &self.layout.clock) {
+            (Some(&span), _) => span,
+            (None, Some(clock)) => clock.span(self)?,
+            (None, None) => TimeSpan::NONE,
+        };
+        Ok(*self.time_span.get_or_init(|| span))
     }
 
     /// In its file if it is sealed, else in memory.
@@ -132,28 +155,19 @@ impl Segment {
         let mut cached = slots[at].cached.lock();
         let column = match cached.upgrade() {
             Some(column) => column,
-            None => Arc::new(file.column(&self.name, &stored.spec)?.map_or_else(|| self.default_column(stored), Ok)?),
+            None => Arc::new(self.load_column(file, at)?),
         };
         *cached = Arc::downgrade(&column);
-        let decides_winners = at >= layout.table.columns.len() || layout.key.contains(&at) || layout.rank.contains(&at);
-        match file.range_of(&stored.spec.name).filter(|_| !decides_winners && !file.source.keeps_columns_open()) {
+        match file
+            .range_of(&stored.spec.name)
+            .filter(|_| !layout.decides_winners(at) && !file.source.keeps_columns_open())
+        {
             Some(range) => {
                 file.source.touch(range, &column);
                 Ok(ColumnRef::Cached(column))
             }
             None => Ok(ColumnRef::Resident(slots[at].resident.get_or_init(|| column))),
         }
-    }
-
-    /// A column that was added after the file was written holds its default.
-    fn default_column(&self, stored: &StoredColumn) -> Result<Column> {
-        let default = stored.spec.default.clone().unwrap_or_else(|| new_null_array(&stored.spec.arrow_type(), 1));
-        let mut builder = ColumnBuilder::new(stored);
-        for first in (0..self.rows).step_by(PAGE_ROWS) {
-            let repeats = UInt32Array::from_value(0, PAGE_ROWS.min(self.rows - first));
-            builder.append(&Cells::from_arrow(&arrow::compute::take(&default, &repeats, None)?)?);
-        }
-        Ok(builder.freeze())
     }
 
     /// `rows` must not descend.
@@ -225,6 +239,7 @@ impl SegmentBuilder {
             rows: self.rows,
             layout: self.layout.clone(),
             columns,
+            time_span: OnceLock::new(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! A table at one instant: its segments, and which of their rows count.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -57,13 +58,28 @@ impl SegmentView {
         Ok(Some([&crc32fast::hash(&bitmaps).to_le_bytes()[..], &bitmaps].concat()))
     }
 
-    /// Rows only ever stop being winners, so for one sealed segment an equal count means equal sets.
     pub fn winner_count(&self) -> usize {
         self.live.count() + self.tombstones.count()
     }
 
     pub fn live_rows(&self) -> RowSet {
         self.live.to_row_set(self.segment.rows())
+    }
+
+    /// Turns live rows into tombstones.
+    pub(crate) fn bury(&mut self, rows: &RowSet) {
+        self.live.subtract(rows);
+        self.tombstones.extend(rows.iter());
+    }
+
+    /// Hides, from this view alone, the rows whose time is among `times`.
+    pub fn hide_between(&mut self, times: &RangeInclusive<i64>) -> Result<()> {
+        if self.live.count() > 0 && self.segment.may_hold(times)? {
+            let mut rows = self.live_rows();
+            self.segment.keep_between(times, &mut rows)?;
+            self.live.subtract(&rows);
+        }
+        Ok(())
     }
 
     pub(crate) fn winners(&self) -> RowSet {

@@ -81,7 +81,9 @@ impl ColumnBuilder {
                     }
                 }
                 let terms = self.inverted.as_mut().and_then(|inverted| inverted.terms.as_mut());
-                terms.map(|terms| terms.intern(words.iter().map(|word| word.to_be_bytes())))
+                // What lies under a NULL may be a purged row's value.
+                let term = |(at, &word): (_, &i64)| if cells.offsets.is_none() && cells.is_null(at) { 0 } else { word };
+                terms.map(|terms| terms.intern(words.iter().enumerate().map(term).map(i64::to_be_bytes)))
             }
             (ValuesBuilder::Coded(ids, dictionary), Flat::Bytes(bytes)) => {
                 let interned = dictionary.intern((0..cells.values.len()).map(|at| bytes.value(at)));

@@ -169,7 +169,11 @@ impl Application<'_> {
         let layout = &self.group.layout;
         let faults = layout.faults(&rows)?;
         let mut rows = rows.without(faults, &mut self.rejected)?;
-        if layout.upsert().is_none() {
+        if layout.table.ingestion.aggregates {
+            // A default is part of the key that the row is grouped by.
+            rows.columns = layout.with_defaults(rows.columns)?;
+        }
+        if layout.upsert().is_none() || layout.table.ingestion.aggregates {
             let erases = rows.erases.take();
             rows = rows.select(|row| erases.as_ref().is_none_or(|erases| !erases.value(row)))?;
         }

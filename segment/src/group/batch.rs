@@ -150,7 +150,7 @@ impl Layout {
             nulls.map(|nulls| nulls.set_indices().collect::<Vec<_>>()).unwrap_or_default()
         };
         let mut faults = Vec::new();
-        for &at in &self.key {
+        for &at in self.key.iter().filter(|_| !self.table.ingestion.aggregates) {
             let reason = || format!("primary key column `{}` is null or missing", columns[at].name);
             faults.extend(nulls(at).into_iter().map(|row| (row, reason())));
         }

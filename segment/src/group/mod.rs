@@ -2,7 +2,7 @@
 //!
 //! # Invariants
 //! - A batch's rows, rejects and position become visible in one step under `state`.
-//! - A cut falls between batches: every batch holds `gate` shared, and a cut holds it alone.
+//! - A cut or a removal falls between batches: batches and installs hold `gate` shared, and those two hold it alone.
 //! - Only the holder of `turn` changes which row wins. A merge holds it from probe to publish; a plain upsert appends
 //!   and indexes first, in parallel with other partitions.
 //! - Locks are taken in that order: `gate`, `turn`, `state`.
@@ -12,6 +12,7 @@ mod batch;
 mod key_map;
 mod merge;
 mod rejects;
+mod removal;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -23,8 +24,10 @@ pub use apply::Applied;
 pub use batch::{Batch, Change, Order, Rejected, Rows};
 use gamay_spec::{PartitionId, Progress};
 use hashbrown::HashMap;
+pub(crate) use merge::combine;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 pub use rejects::{rejects_layout, system_table};
+pub use removal::{Choice, Removal, Removed};
 use store::{KeyHasher, Store};
 
 use crate::cells::number_of_word;
@@ -242,9 +245,11 @@ impl Group {
     /// Puts the output of a rewrite in the place of its inputs, which keep their winners as they are now.
     pub fn install(&self, part: Part, rewritten: &Rewritten, segment: Arc<Segment>) -> Result<()> {
         let hashes = self.hasher.stored(self.layout_of(part), &segment, &RowSet::full(segment.rows()))?;
+        let _gate = self.gate.read();
         self.change(|state| {
             let store = state.store_mut(part);
             store.make_room(segment.rows())?;
+            rewritten.hide_merged(store.views_mut());
             Ok(store.install(rewritten, segment, &hashes))
         })
         .map(drop)

@@ -29,9 +29,10 @@ impl KeyHasher {
         let mut hashes = vec![0; columns.first().map_or(0, |cells| cells.rows())];
         for cells in &columns {
             for (row, hash) in hashes.iter_mut().enumerate() {
-                *hash = match cells.values.get(row) {
-                    Cell::Word(word) => self.0.hash_one((*hash, word)),
-                    Cell::Bytes(bytes) => self.0.hash_one((*hash, bytes)),
+                *hash = match cells.get(row) {
+                    Some(Cell::Word(word)) => self.0.hash_one((*hash, word)),
+                    Some(Cell::Bytes(bytes)) => self.0.hash_one((*hash, bytes)),
+                    None => self.0.hash_one(*hash),
                 };
             }
         }
@@ -197,6 +198,11 @@ impl Store {
         self.segments.oldest_first.iter().map(|&slot| &self.segments.slots[slot].view)
     }
 
+    /// In no order. Whoever changes winners through these keeps the key map right.
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut SegmentView> {
+        self.segments.slots.iter_mut().map(|(_, held)| &mut held.view)
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         Snapshot { segments: self.views().cloned().collect(), key_rows: None }
     }
@@ -309,8 +315,9 @@ impl Store {
             for (row, hash) in rows.iter().zip(hashes) {
                 let gone = held.address(row);
                 self.keys.entry(hash, |address| address == gone).remove();
-                _ = held.view.live.remove(row) || held.view.tombstones.remove(row);
             }
+            held.view.live.subtract(&rows);
+            held.view.tombstones.subtract(&rows);
         }
         Ok(())
     }

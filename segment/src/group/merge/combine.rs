@@ -18,7 +18,7 @@ use crate::error::Result;
 const MOST_ELEMENTS: usize = 1 << 20;
 const MOST_DOCUMENT_BYTES: usize = 16 << 20;
 
-pub(super) fn combine(strategy: &Strategy, column: &Column, old: &ArrayRef, new: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn combine(strategy: &Strategy, column: &Column, old: &ArrayRef, new: &ArrayRef) -> Result<ArrayRef> {
     Ok(match strategy {
         Strategy::Increment => {
             let sums = add(old, new)?;

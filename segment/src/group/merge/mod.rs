@@ -10,6 +10,7 @@ mod picks;
 mod plan;
 mod stamps;
 
+pub(crate) use combine::combine;
 use itertools::Itertools;
 
 use super::Group;
