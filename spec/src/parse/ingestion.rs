@@ -15,10 +15,11 @@ pub const AGGREGATES: [(&str, Strategy); 4] = [
     ("max", Strategy::Max),
 ];
 
-pub fn read(config: &Node, schema: &Schema) -> Result<Ingestion> {
+pub fn read(config: &Node, segments: &Node, schema: &Schema) -> Result<Ingestion> {
     let filter = config.get("filterConfig").section(&keys::FILTER)?.get("filterFunction").optional(expression)?;
-    let complex_types = config.get("complexTypeConfig").section(&keys::COMPLEX_TYPES)?.optional(read_complex_types)?;
-    let mut listed = read_enrichments(&config.get("enrichmentConfigs"), &schema.columns, complex_types.is_some())?;
+    let mut complex_types =
+        config.get("complexTypeConfig").section(&keys::COMPLEX_TYPES)?.optional(read_complex_types)?;
+    let mut listed = read_enrichments(&config.get("enrichmentConfigs"), &schema.columns, complex_types.as_mut())?;
     listed.extend(read_transforms(&config.get("transformConfigs"), &schema.columns)?);
     config.require(listed.len() <= MAX_COLUMNS, format_args!("a table has at most {MAX_COLUMNS} transforms"))?;
 
@@ -38,7 +39,16 @@ pub fn read(config: &Node, schema: &Schema) -> Result<Ingestion> {
             schema.columns.named(column, node)?;
         }
     }
-    Ok(Ingestion { transforms, filter, complex_types, ..Ingestion::default() })
+    let push_type = config.get("batchIngestionConfig").section(&keys::BATCH_INGESTION)?.get("segmentIngestionType");
+    let push_type = push_type.or(segments.get("segmentPushType"));
+    let is_refresh = push_type.optional(|node| node.choice(&[("APPEND", false), ("REFRESH", true)]))?;
+    Ok(Ingestion {
+        transforms,
+        filter,
+        complex_types,
+        is_refresh: is_refresh.unwrap_or_default(),
+        ..Ingestion::default()
+    })
 }
 
 /// SQL text, which the query layer compiles.
@@ -68,7 +78,11 @@ fn transform(target: &str, function: &Node, columns: &Columns) -> Result<Transfo
     Ok(Transform { column: column.to_owned(), expression: expression(function)? })
 }
 
-fn read_enrichments<'a>(list: &Node<'a>, columns: &Columns, flattens: bool) -> Result<Vec<(Node<'a>, Transform)>> {
+fn read_enrichments<'a>(
+    list: &Node<'a>,
+    columns: &Columns,
+    mut complex_types: Option<&mut ComplexTypes>,
+) -> Result<Vec<(Node<'a>, Transform)>> {
     let mut transforms = Vec::new();
     for item in list.items()? {
         let item = item.section(&keys::ENRICHMENT)?;
@@ -76,16 +90,37 @@ fn read_enrichments<'a>(list: &Node<'a>, columns: &Columns, flattens: bool) -> R
         if !kind.text()?.eq_ignore_ascii_case("generateColumn") {
             return Err(kind.unsupported("use `generateColumn`, with SQL expressions"));
         }
-        if early.flag_or(false)? && flattens {
-            return Err(early.unsupported("expressions run after unnesting; send the array as an array, not as text"));
-        }
+        let is_early = early.flag_or(false)?;
         let functions = item.get("properties").section(&keys::ENRICHMENT_PROPERTIES)?.get("fieldToFunctionMap");
         for (target, function) in functions.entries()? {
-            let transform = transform(target, &function, columns)?;
-            transforms.push((function, transform));
+            match complex_types.as_mut().filter(|_| is_early) {
+                Some(complex_types) => complex_types.json_fields.push((parsed_field(&function)?, target.to_owned())),
+                None => {
+                    let transform = transform(target, &function, columns)?;
+                    transforms.push((function, transform));
+                }
+            }
         }
     }
     Ok(transforms)
+}
+
+/// The field in `jsonStringToListOrMap(field)`. The decoder does that itself, as SQL runs only after unnesting.
+fn parsed_field(function: &Node) -> Result<String> {
+    const PARSERS: [&str; 3] = ["jsonStringToListOrMap", "jsonStringToArray", "jsonStringToMap"];
+    let sql = function.filled_text()?;
+    let call = sql.trim().strip_suffix(')').and_then(|call| call.split_once('('));
+    let call = call.filter(|(name, _)| PARSERS.iter().any(|parser| parser.eq_ignore_ascii_case(name.trim())));
+    let field = call.map(|(_, field)| field.trim()).and_then(|field| {
+        let is_bare = !field.is_empty() && field.chars().all(|char| char.is_alphanumeric() || char == '_');
+        if is_bare {
+            Some(field)
+        } else {
+            field.strip_prefix('"')?.strip_suffix('"').filter(|name| !name.contains('"'))
+        }
+    });
+    let remedy = "only `jsonStringToListOrMap(field)` runs before unnesting; move other functions to transformConfigs";
+    field.map(str::to_owned).ok_or_else(|| function.unsupported(remedy))
 }
 
 fn read_complex_types(config: &Node) -> Result<ComplexTypes> {
@@ -109,5 +144,6 @@ fn read_complex_types(config: &Node) -> Result<ComplexTypes> {
         delimiter,
         collections_to_json: collections_to_json.unwrap_or_default(),
         prefixes_to_rename: renames.collect::<Result<_>>()?,
+        json_fields: Vec::new(),
     })
 }

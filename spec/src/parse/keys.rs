@@ -53,7 +53,7 @@ pub const BAD_RECORDS: Verdict = Ignored("a bad record always goes to system.rej
 const TIER_LAYOUT: Verdict = Ignored("a segment has the same indexes and codecs in every tier");
 const SCHEDULING: Verdict = Ignored("the work is done in the background as soon as it is due");
 const LABEL: Verdict = Ignored("it is only a label");
-const IMPORTS: Verdict = Ignored("nothing is loaded on a schedule, and an import always adds to the table");
+const IMPORTS: Verdict = Ignored("nothing is loaded on a schedule; run `gamay import`");
 
 pub const SCHEMA: Section = Section::new(&[
     (
@@ -109,7 +109,7 @@ pub const SEGMENTS: Section = Section::named(
         ),
         (Ignored("the schema gives the time column's unit"), "timeType"),
         (Ignored("any time value is accepted"), "allowNullTimeValue"),
-        (IMPORTS, "segmentPushType"),
+        (Honoured, "segmentPushType"),
         (Refused("encrypt the deep store instead"), "crypterClassName"),
     ],
 );
@@ -183,7 +183,7 @@ pub const INGESTION: Section = Section::named(
             Honoured,
             "streamIngestionConfig transformConfigs enrichmentConfigs filterConfig complexTypeConfig aggregationConfigs",
         ),
-        (IMPORTS, "batchIngestionConfig"),
+        (Honoured, "batchIngestionConfig"),
         (BAD_RECORDS, "continueOnError ingestionExceptionLogRateLimitPerMin maxConsecutiveRecordFetchFailuresAllowed"),
         (Ignored("any time value is accepted"), "rowTimeValueCheck segmentTimeValueCheck"),
         (TUNING, "retryOnSegmentBuildPrecheckFailure"),
@@ -208,6 +208,11 @@ pub const STREAM_INGESTION: Section = Section::named(
     ],
 );
 
+pub const BATCH_INGESTION: Section = Section::new(&[
+    (Honoured, "segmentIngestionType segmentIngestionFrequency"),
+    (IMPORTS, "batchConfigMaps"),
+    (Ignored("an import always becomes visible at once"), "consistentDataPush"),
+]);
 pub const TRANSFORM: Section = Section::new(&[(Honoured, "columnName transformFunction")]);
 pub const AGGREGATION: Section = Section::new(&[(Honoured, "columnName aggregationFunction")]);
 pub const FILTER: Section = Section::new(&[(Honoured, "filterFunction")]);

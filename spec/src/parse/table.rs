@@ -42,7 +42,7 @@ impl Table {
         let time_column = time_column.optional(|node| mode::comparable_column(&schema.columns, node))?;
         let is_change_stream = streams.iter().any(|stream| matches!(stream.decoder, Decoder::Debezium(_)));
         let mode = mode::read(&config, schema, time_column, is_change_stream)?;
-        let mut ingestion = ingestion::read(&intake, schema)?;
+        let mut ingestion = ingestion::read(&intake, &segments, schema)?;
         let (functions, sum_all) = (intake.get("aggregationConfigs"), indexing.get("aggregateMetrics"));
         let aggregation = aggregation::read(&functions, &sum_all, &schema.columns, &mode, &mut ingestion)?;
         let (primary_key, mode) = aggregation.unwrap_or_else(|| (schema.primary_key.clone(), mode));
