@@ -96,7 +96,7 @@ pub const TABLE: Section = Section::named(
 pub const SEGMENTS: Section = Section::named(
     "segmentsConfig",
     &[
-        (Honoured, "timeColumnName schemaName keyGroups retentionTimeUnit retentionTimeValue segmentPushFrequency"),
+        (Honoured, "timeColumnName schemaName keyGroups retentionTimeUnit retentionTimeValue"),
         (
             Ignored("a file is removed 30 seconds after its last use"),
             "deletedSegmentsRetentionPeriod untrackedSegmentsDeletionBatchSize
@@ -109,7 +109,7 @@ pub const SEGMENTS: Section = Section::named(
         ),
         (Ignored("the schema gives the time column's unit"), "timeType"),
         (Ignored("any time value is accepted"), "allowNullTimeValue"),
-        (Honoured, "segmentPushType"),
+        (Honoured, "segmentPushType segmentPushFrequency"),
         (Refused("encrypt the deep store instead"), "crypterClassName"),
     ],
 );

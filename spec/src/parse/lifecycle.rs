@@ -24,16 +24,19 @@ struct Reader<'a> {
     columns: &'a Columns,
     time_column: Option<usize>,
     mode: &'a Mode,
-    is_refreshed: bool,
+    is_refresh: bool,
 }
 
-pub fn read(config: &Node, columns: &Columns, time_column: Option<usize>, mode: &Mode) -> Result<Lifecycle> {
+pub fn read(
+    config: &Node,
+    columns: &Columns,
+    time_column: Option<usize>,
+    mode: &Mode,
+    is_refresh: bool,
+) -> Result<Lifecycle> {
     let (segments, batch) = (config.get("segmentsConfig"), config.get("ingestionConfig").get("batchIngestionConfig"));
-    let says = |key, older_key, word| {
-        batch.get(key).if_set().unwrap_or_else(|| segments.get(older_key)).choice(&[(word, ())]).is_ok()
-    };
-    let reader =
-        Reader { columns, time_column, mode, is_refreshed: says("segmentIngestionType", "segmentPushType", "REFRESH") };
+    let frequency = batch.get("segmentIngestionFrequency").or(segments.get("segmentPushFrequency"));
+    let reader = Reader { columns, time_column, mode, is_refresh };
     let tasks = config.get("task").section(&keys::TASK)?.get("taskTypeConfigsMap").section(&keys::TASK_TYPES)?;
     let to_offline = tasks.get("RealtimeToOfflineSegmentsTask");
     let mut merge_levels = reader.merge_levels(&tasks.get("MergeRollupTask"), None)?;
@@ -50,7 +53,7 @@ pub fn read(config: &Node, columns: &Columns, time_column: Option<usize>, mode: 
         purge: read_purge(tasks.get("PurgeTask"))?,
         merge_levels,
         cold_after: reader.cold_after(&config.get("tierConfigs"))?,
-        is_pushed_hourly: says("segmentIngestionFrequency", "segmentPushFrequency", "HOURLY"),
+        is_pushed_hourly: frequency.choice(&[("HOURLY", ())]).is_ok(),
     })
 }
 
@@ -77,7 +80,7 @@ impl Reader<'_> {
                 "retention needs both retentionTimeUnit and retentionTimeValue"
             }
             () if value.limit()?.is_none() => "it is turned off",
-            () if self.is_refreshed => "a REFRESH table's rows do not expire",
+            () if self.is_refresh => "a REFRESH table's rows do not expire",
             () if moves_to_offline => {
                 "RealtimeToOfflineSegmentsTask keeps its rows in this table, so they do not expire"
             }
@@ -108,7 +111,7 @@ impl Reader<'_> {
 
     /// A task with `default_periods` (bucket and buffer) has one level, whose keys have no prefix.
     fn merge_levels(&self, task: &Node, default_periods: Option<(Duration, Duration)>) -> Result<Vec<MergeLevel>> {
-        if *self.mode != Mode::Append || self.is_refreshed {
+        if *self.mode != Mode::Append || self.is_refresh {
             task.ignore("rows are only merged in a table without upsert, dedup, aggregation or REFRESH");
             return Ok(Vec::new());
         } else if !task.is_set() || !self.tells_age(task)? {

@@ -46,7 +46,7 @@ impl Table {
         let (functions, sum_all) = (intake.get("aggregationConfigs"), indexing.get("aggregateMetrics"));
         let aggregation = aggregation::read(&functions, &sum_all, &schema.columns, &mode, &mut ingestion)?;
         let (primary_key, mode) = aggregation.unwrap_or_else(|| (schema.primary_key.clone(), mode));
-        let lifecycle = lifecycle::read(&config, &schema.columns, time_column, &mode)?;
+        let lifecycle = lifecycle::read(&config, &schema.columns, time_column, &mode, ingestion.is_refresh)?;
 
         let mut columns = schema.columns.clone();
         let has_star_tree = indexes::read(&indexing, &config.get("fieldConfigList"), &mut columns)?;
