@@ -92,6 +92,11 @@ impl Records {
         self.bytes() + self.ids.len() + size_of_val(&*self.entries) + size_of_val(&*self.headers)
     }
 
+    /// Whether the buffers are mostly unused, having grown for a larger batch.
+    pub(super) fn is_oversized(&self) -> bool {
+        self.values.len() < self.values.capacity() / 4
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
         let entry = &self.entries[index];

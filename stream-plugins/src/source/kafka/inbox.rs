@@ -47,7 +47,7 @@ impl Spare {
     }
 
     pub fn give(&mut self, mut records: Records) {
-        if self.0.len() < SPARE_CHUNKS && !records.is_empty() {
+        if self.0.len() < SPARE_CHUNKS && !records.is_empty() && !records.is_oversized() {
             records.clear();
             self.0.push(records);
         }
@@ -80,15 +80,31 @@ pub struct Inbox {
     pub fetching: bool,
     /// It has never been started, and so does not wait for a new round.
     pub is_new: bool,
+    /// It was stopped for holding records too long, and stays so until it has none.
+    pub is_slow: bool,
     pub served: Instant,
     pub failure: Option<Failure>,
     chunks: VecDeque<Chunk>,
+    /// The size of the batch that the reader is working on, and when it took it.
+    lent: Option<(usize, Instant)>,
 }
 
 impl Inbox {
     pub fn new(topic: Topic, reader: Arc<Notify>, limit: FetchLimit, next: i64) -> Self {
         let (served, chunks) = (Instant::now(), VecDeque::new());
-        Self { topic, reader, limit, next, fetching: false, is_new: true, served, failure: None, chunks }
+        Self {
+            topic,
+            reader,
+            limit,
+            next,
+            fetching: false,
+            is_new: true,
+            is_slow: false,
+            served,
+            failure: None,
+            chunks,
+            lent: None,
+        }
     }
 
     pub fn is_resting(&self) -> bool {
@@ -99,9 +115,13 @@ impl Inbox {
         self.chunks.iter().map(|chunk| chunk.records.memory()).sum()
     }
 
-    /// When the oldest record here arrived.
+    pub fn lent(&self) -> usize {
+        self.lent.map_or(0, |(memory, _)| memory)
+    }
+
+    /// Since when records have been waiting for the reader to take or finish them.
     pub fn oldest(&self) -> Option<Instant> {
-        self.chunks.front().map(|chunk| chunk.filled)
+        self.chunks.front().map(|chunk| chunk.filled).or(self.lent.map(|(_, taken)| taken))
     }
 
     pub fn fail(&mut self, failure: Failure) {
@@ -159,6 +179,7 @@ impl Inbox {
                 self.chunks.pop_front();
             }
         }
+        self.lent = (!into.is_empty()).then(|| (into.memory(), Instant::now()));
         self.chunks.front().and_then(Chunk::first_offset).unwrap_or(self.next)
     }
 

@@ -232,11 +232,11 @@ impl Reader {
         };
         inbox.limit = limit;
         let next = inbox.take(into, spare);
-        if next == std::mem::replace(&mut self.next, next) {
-            return inbox.failure.clone().map_or(Ok(false), Err);
-        }
         if *pump_waits {
             self.source.pump.wake();
+        }
+        if next == std::mem::replace(&mut self.next, next) {
+            return inbox.failure.clone().map_or(Ok(false), Err);
         }
         Ok(true)
     }

@@ -15,7 +15,7 @@ use super::inbox::{Failure, Inbox, Inboxes, State};
 use super::native::{Client, Topic};
 use crate::source::REQUEST_TIMEOUT;
 
-/// For the inboxes of fetching partitions, and as much again for those of stopped ones.
+/// For records that readers have yet to finish with, and as much again for the inboxes of slow readers.
 const BUDGET: usize = 16 << 20;
 const MESSAGES_PER_CALL: usize = 512;
 /// How long some partitions may keep the fetches to themselves.
@@ -65,16 +65,19 @@ impl Pump {
         self.client.wake_this_thread();
         // Since when the readers have been unable to keep up.
         let mut turn_began: Option<Instant> = None;
+        let mut last_full = Instant::now();
         while alive.strong_count() > 0 {
             self.client.serve_events();
-            let (queued, buffered) = (self.client.queued(), buffered(&self.inboxes.lock(), true));
+            let (queued, buffered) = (self.client.queued(), in_play(&self.inboxes.lock()));
             let full = queued > 0 && buffered >= BUDGET;
             if full {
-                turn_began.get_or_insert_with(Instant::now);
+                last_full = Instant::now();
+                turn_began.get_or_insert(last_full);
             } else {
                 self.drain(queued);
             }
-            let mut new_round = queued == 0 && buffered < BUDGET / 4;
+            // Once the readers keep up, no partition has to wait for a turn.
+            let mut new_round = (queued == 0 && buffered < BUDGET / 4) || last_full.elapsed() > 2 * TURN;
             // Stopping a partition discards what it has in the queue, so a turn ends just after a drain if it can.
             if turn_began.take_if(|began| began.elapsed() >= if full { SLOW } else { TURN }).is_some() {
                 new_round |= self.end_turn();
@@ -116,13 +119,13 @@ impl Pump {
             inbox.fetching && inbox.served.elapsed() > 2 * TURN && is_behind(partition, inbox)
         });
         for (&partition, inbox) in &mut state.inboxes {
-            let is_slow = inbox.oldest().is_some_and(|arrived| arrived.elapsed() >= SLOW);
+            inbox.is_slow |= inbox.oldest().is_some_and(|arrived| arrived.elapsed() >= SLOW);
             let had_its_turn = starving && inbox.served.elapsed() <= 2 * TURN && is_behind(partition, inbox);
-            inbox.fetching &= !is_slow && !had_its_turn;
+            inbox.fetching &= !inbox.is_slow && !had_its_turn;
         }
-        while buffered(&state, false) > BUDGET {
-            let stopped = state.inboxes.values_mut().filter(|inbox| !inbox.fetching);
-            stopped.max_by_key(|inbox| inbox.memory()).expect("some inbox holds the bytes").forget_newest();
+        while set_aside(&state) > BUDGET {
+            let slow = state.inboxes.values_mut().filter(|inbox| inbox.is_slow);
+            slow.max_by_key(|inbox| inbox.memory()).expect("some inbox holds the bytes").forget_newest();
         }
         !starving
     }
@@ -138,7 +141,7 @@ impl Pump {
         let mut start = Vec::new();
         for (&partition, inbox) in &mut state.inboxes {
             if inbox.is_resting() && (std::mem::take(&mut inbox.is_new) || new_round && inbox.oldest().is_none()) {
-                inbox.fetching = true;
+                (inbox.fetching, inbox.is_slow) = (true, false);
                 start.push((partition, inbox.next, inbox.topic.clone()));
             }
         }
@@ -162,6 +165,12 @@ impl Pump {
     }
 }
 
-fn buffered(state: &State, fetching: bool) -> usize {
-    state.inboxes.values().filter(|inbox| inbox.fetching == fetching).map(Inbox::memory).sum()
+/// The memory that readers are about to give back.
+fn in_play(state: &State) -> usize {
+    state.inboxes.values().filter(|inbox| !inbox.is_slow).map(|inbox| inbox.memory() + inbox.lent()).sum()
+}
+
+/// The memory that waits for slow readers.
+fn set_aside(state: &State) -> usize {
+    state.inboxes.values().filter(|inbox| inbox.is_slow).map(Inbox::memory).sum()
 }

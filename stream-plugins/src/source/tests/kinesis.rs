@@ -151,7 +151,7 @@ async fn notices_expiry_recreation_and_absence() {
 /// The emulator never throttles, expires an iterator, or sends an empty reply before records.
 #[tokio::test]
 async fn rides_out_throttling_expired_iterators_and_empty_replies() {
-    let summary = json!({"StreamDescriptionSummary": {"StreamCreationTimestamp": 1, "RetentionPeriodHours": 24}});
+    let summary = json!({"StreamDescriptionSummary": {"StreamCreationTimestamp": 1, "RetentionPeriodHours": 24, "StreamStatus": "ACTIVE"}});
     let shard = |id: u32| json!({"ShardId": format!("shardId-{id:012}"), "ParentShardId": "shardId-000000000000"});
     let record = |sequence: &str, data: &str| json!([{"SequenceNumber": sequence, "Data": data, "PartitionKey": "k"}]);
     let throttled = json!({"__type": "ProvisionedThroughputExceededException"});

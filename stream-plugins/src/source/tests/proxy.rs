@@ -1,9 +1,15 @@
 //! Loopback servers: a proxy that can be cut, so that one test sees an outage of a shared service, and a stand-in.
 
+use std::sync::LazyLock;
+
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
 use tokio::sync::watch;
+
+/// Proxies go on while a test blocks its own thread.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 pub struct Proxy {
     pub port: u16,
@@ -13,10 +19,10 @@ pub struct Proxy {
 impl Proxy {
     /// Brokers send clients to their own address, which `address` spells as it appears in their replies.
     pub async fn start(target: u16, address: fn(u16) -> Vec<u8>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = RUNTIME.spawn(TcpListener::bind("127.0.0.1:0")).await.unwrap().unwrap();
         let port = listener.local_addr().unwrap().port();
         let (down, is_down) = watch::channel(false);
-        tokio::spawn(async move {
+        RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 let mut is_down = is_down.clone();
                 tokio::spawn(async move {
