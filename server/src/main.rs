@@ -1,2 +1,29 @@
-//! Streaming upserts, queried in SQL.
-fn main() {}
+//! The `gamay` binary: the command line, and the HTTP and gRPC interfaces of a node.
+
+mod cli;
+mod grpc;
+mod http;
+mod serve;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    match cli::Command::parse().run() {
+        Err(error) if !is_closed_pipe(&error) => {
+            cli::report(&error);
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// The reader of our output has seen enough, as in `gamay sql … | head`.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

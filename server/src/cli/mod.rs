@@ -1,0 +1,58 @@
+//! The command line. Every command but `serve` is a client of the HTTP API.
+
+mod client;
+mod output;
+mod quickstart;
+mod shell;
+mod sql;
+mod statements;
+mod table;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use crate::serve::{self, ServeOptions};
+
+/// Streaming upserts, queried in SQL.
+#[derive(Parser)]
+#[command(name = "gamay", version)]
+pub enum Command {
+    /// Run a server with a built-in demo stream, and show some queries on it
+    Quickstart {
+        /// Where to keep the data [default: a temporary folder]
+        #[arg(long, env = "GAMAY_DATA_DIR", value_name = "DIR")]
+        data_dir: Option<PathBuf>,
+        #[command(flatten)]
+        options: ServeOptions,
+    },
+    /// Run the server
+    Serve {
+        /// The node's own folder; it is created if missing
+        #[arg(long, env = "GAMAY_DATA_DIR", value_name = "DIR")]
+        data_dir: PathBuf,
+        #[command(flatten)]
+        options: ServeOptions,
+    },
+    /// Run a query, the queries on standard input, or a shell
+    Sql(sql::Sql),
+    /// Create, inspect and control tables
+    Table(table::Table),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Quickstart { data_dir, options } => quickstart::run(data_dir, options),
+            Self::Serve { data_dir, options } => serve::run(&data_dir, options, "info", |_| std::future::pending()),
+            Self::Sql(command) => command.run(),
+            Self::Table(command) => command.run(),
+        }
+    }
+}
+
+/// Shows an error on standard error. It may quote a server or a file, so it cannot steer the terminal either.
+pub fn report(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(output::printable).collect();
+    eprintln!("error: {}", lines.join("\n"));
+}
