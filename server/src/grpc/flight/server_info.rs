@@ -1,5 +1,7 @@
 //! What drivers may ask about Gamay's SQL and its types.
 
+use std::collections::BTreeMap;
+
 use arrow::array::RecordBatch;
 use arrow_flight::error::FlightError;
 use arrow_flight::sql::metadata::{SqlInfoDataBuilder, XdbcTypeInfo, XdbcTypeInfoDataBuilder};
@@ -35,6 +37,7 @@ pub fn sql_info(command: CommandGetSqlInfo) -> Result<RecordBatch, FlightError> 
         SqlSupportsOrderByUnrelated,
         SqlSupportsNonNullableColumns,
         SqlCorrelatedSubqueriesSupported,
+        SqlSupportsLikeEscapeClause,
     ];
     let no = [
         FlightSqlServerSubstrait,
@@ -51,6 +54,12 @@ pub fn sql_info(command: CommandGetSqlInfo) -> Result<RecordBatch, FlightError> 
         SqlBatchUpdatesSupported,
         SqlSavepointsSupported,
         SqlNamedParametersSupported,
+        SqlDataDefinitionCausesTransactionCommit,
+        SqlDataDefinitionsInTransactionsIgnored,
+        SqlLocatorsUpdateCopy,
+        SqlMaxRowSizeIncludesBlobs,
+        SqlStoredFunctionsUsingCallSyntaxSupported,
+        SqlSupportsIntegrityEnhancementFacility,
     ];
     let any_case = SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32;
     let numbers = [
@@ -58,19 +67,33 @@ pub fn sql_info(command: CommandGetSqlInfo) -> Result<RecordBatch, FlightError> 
         (SqlIdentifierCase, any_case),
         (SqlQuotedIdentifierCase, any_case),
         (SqlNullOrdering, self::SqlNullOrdering::SqlNullsSortedHigh as i32),
-        (SqlDefaultTransactionIsolation, 0),
+    ];
+    // Bit n says that value n of the entry's enum is supported.
+    let bit_sets = [
+        (SqlSupportedGroupBy, 0b11),
+        (SqlSupportedSubqueries, 0b111),
+        (SqlSupportedUnions, 0b11),
+        (SqlOuterJoinsSupportLevel, 0b110),
+        (SqlSupportedResultSetTypes, 0b10),
+        (SqlSupportedGrammar, 0),
+        (SqlAnsi92SupportedLevel, 0),
+        (SqlSupportedPositionedCommands, 0),
         (SqlSupportedTransactionsIsolationLevels, 0),
         (SqlCatalogsSupportedActions, 0),
         (SqlSchemasSupportedActions, 0),
     ];
 
+    // The JDBC driver throws on any entry that it looks for and does not find, so the empty ones are given too.
     let mut info = SqlInfoDataBuilder::new();
+    // Zero stands for no limit or an unknown one. Later entries replace these.
+    (SqlMaxBinaryLiteralLength as u32..=SqlMaxUsernameLength as u32).for_each(|limit| info.append(limit, 0_i64));
+    info.append(SqlMaxStatementLength, MAX_SQL_BYTES as i64);
+    info.append(SqlDefaultTransactionIsolation, 0_i64);
+    info.append(SqlSupportsConvert, BTreeMap::new());
     texts.into_iter().for_each(|(name, text)| info.append(name, text));
     yes.into_iter().for_each(|name| info.append(name, true));
     no.into_iter().for_each(|name| info.append(name, false));
-    numbers.into_iter().for_each(|(name, number)| info.append(name, number));
-    info.append(SqlMaxStatementLength, MAX_SQL_BYTES as i64);
-    // SQL editors fetch these lists on connecting, and JDBC's driver fails on a missing one.
+    numbers.into_iter().chain(bit_sets).for_each(|(name, number)| info.append(name, number));
     for name in [SqlKeywords, SqlNumericFunctions, SqlStringFunctions, SqlSystemFunctions, SqlDatetimeFunctions] {
         info.append(name, Vec::<String>::new());
     }

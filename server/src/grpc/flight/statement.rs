@@ -4,7 +4,7 @@ use std::future::ready;
 use std::pin::pin;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow_flight::FlightData;
 use arrow_flight::decode::FlightRecordBatchStream;
 use futures::stream::{self, BoxStream};
@@ -61,7 +61,7 @@ impl Statement {
     pub async fn describe(&self, queries: &Queries) -> Result<(Schema, Schema), Status> {
         let parameters = self.parameter_rows().await?.into_iter().next().unwrap_or_default();
         let description = queries.describe(self.request(parameters)).await.map_err(status::failed)?;
-        Ok((annotated(&description.result), Schema::clone(&description.parameters)))
+        Ok((annotated(&description.result), bindable(&description.parameters)))
     }
 
     /// Runs one query for each row of parameters, one after the other, and joins their results.
@@ -114,6 +114,15 @@ fn too_many_parameters() -> Status {
     Status::invalid_argument(format!(
         "the parameters are over {mebibytes} MiB or {MAX_PARAMETER_VALUES} values: bind fewer rows at a time"
     ))
+}
+
+/// The JDBC driver binds only the declared type and cannot bind a Decimal256, so decimals are asked for as text.
+fn bindable(parameters: &Schema) -> Schema {
+    let fields = parameters.fields().iter().map(|field| match field.data_type() {
+        DataType::Decimal256(..) => Field::clone(field).with_data_type(DataType::Utf8),
+        _ => Field::clone(field),
+    });
+    Schema::new(fields.collect::<Vec<_>>())
 }
 
 fn annotated(result: &ResultSchema) -> Schema {
