@@ -213,6 +213,7 @@ impl Source {
         self.change(changes);
         server.restart();
         self.await_copy_in(&server);
+        assert_eq!(server.rows("SELECT reason FROM system.rejects"), json!([]));
     }
 }
 

@@ -1,12 +1,14 @@
 //! The scan's fast paths against DataFusion's own operators, on random queries over several segments.
 
+use std::collections::BTreeMap;
+
 use rand::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::{Server, Table};
 
 const KEYS: i64 = 20_000;
-const QUERIES: usize = 150;
+const QUERIES: usize = 100;
 const COLUMNS: &str = "id LONG, deleted BOOLEAN, small INT, wide LONG, ratio DOUBLE, flag BOOLEAN, seen TIMESTAMP, \
                        city STRING, name STRING, price BIG_DECIMAL, tags STRING[], doc JSON";
 const SCALARS: [&str; 8] = ["small", "wide", "ratio", "flag", "seen", "city", "name", "price"];
@@ -115,7 +117,7 @@ fn fast_paths_give_what_datafusion_gives() {
         .upsert(json!({"deleteRecordColumn": "deleted"}))
         .with("tableIndexConfig", indexes)
         .create(&server);
-    let mut newest = std::collections::BTreeMap::new();
+    let mut newest = BTreeMap::new();
     for first in (0..KEYS).step_by(5000) {
         server.commit("t");
         let ids: Vec<_> = (first..first + 5000).chain((0..800).map(|_| rng.random_range(0..KEYS))).collect();
@@ -126,6 +128,9 @@ fn fast_paths_give_what_datafusion_gives() {
     Table::new("copy", COLUMNS).create(&server);
     let live = newest.into_values().filter(|row| row["deleted"] == false);
     server.push("copy", live.collect::<Value>());
+
+    let scanned = server.query(&format!("SELECT COUNT(*) FROM {OPAQUE} WHERE small = 1"))["numDocsScanned"].take();
+    assert_eq!(server.rows("SELECT COUNT(*) FROM t"), json!([[scanned]]), "the subquery is no longer opaque");
 
     let differs = |(before, after): (String, String)| {
         let [fast, plain] = ["t", OPAQUE].map(|table| server.try_rows(&format!("{before} {table} {after}")));

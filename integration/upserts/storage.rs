@@ -69,8 +69,8 @@ fn a_failed_seal_shows_in_the_status_and_recovers_alone() {
     assert_eq!(server.rows("SELECT COUNT(*) FROM system.segments WHERE sealed"), json!([[1]]));
     assert_eq!(server.rows("SELECT COUNT(*) >= 15 FROM t"), json!([[true]]));
 
+    // The next try may make the folder first, so files move back one by one.
     fs::remove_file(&folder).unwrap();
-    // The next try may make the folder first.
     fs::create_dir_all(&folder).unwrap();
     for file in fs::read_dir(&aside).unwrap().map(Result::unwrap) {
         fs::rename(file.path(), folder.join(file.file_name())).unwrap();
