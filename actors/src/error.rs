@@ -7,6 +7,7 @@ use gamay_query::transform::TransformError;
 use gamay_segment::SegmentError;
 use gamay_spec::SpecError;
 use gamay_stream_plugins::decode::{BadBody, DecodeError};
+use gamay_stream_plugins::files::FileError;
 use gamay_stream_plugins::source::{AppendError, SourceError};
 
 pub type Result<T, E = NodeError> = std::result::Result<T, E>;
@@ -42,6 +43,16 @@ pub enum NodeError {
     MergeExpression(#[from] gamay_query::QueryError),
     #[error("{0}; no row was written")]
     BadRows(#[from] BadBody),
+    #[error("{0}; nothing was imported")]
+    BadFile(#[from] FileError),
+    #[error("the upload has no file")]
+    NoFiles,
+    #[error("an import into table `{0}` is running; try again when it is done")]
+    Importing(String),
+    #[error("primary keys fill the node's memory; restart it with a larger `--memory`; nothing was imported")]
+    ImportKeysFull,
+    #[error("the table failed while the import was committed, so check whether its rows are there: {0}")]
+    ImportInDoubt(Box<NodeError>),
     #[error(transparent)]
     Decode(#[from] DecodeError),
     #[error(transparent)]
@@ -100,8 +111,8 @@ impl NodeError {
         match self {
             NoSuchTable(_) | NoSuchSchema(_) | NoSuchJob(_) => ErrorKind::NotFound,
             TableExists(_) | SchemaExists(_) | SchemaInUse { .. } | Rewind { .. } => ErrorKind::Conflict,
-            Append(AppendError::KeyReused) => ErrorKind::Conflict,
-            Append(AppendError::TooLarge { .. }) => ErrorKind::TooLarge,
+            Append(AppendError::KeyReused) | Importing(_) => ErrorKind::Conflict,
+            Append(AppendError::TooLarge { .. }) | ImportKeysFull => ErrorKind::TooLarge,
             Append(AppendError::Backlog) => ErrorKind::Busy,
             OtherTable { .. }
             | NoSuchPartition { .. }
@@ -109,6 +120,8 @@ impl NodeError {
             | Transform(_)
             | MergeExpression(_)
             | BadRows(_)
+            | BadFile(_)
+            | NoFiles
             | Decode(_)
             | Source(_) => ErrorKind::Invalid,
             Append(_) | NotVisibleYet { .. } | NotRunning { .. } | Fenced | DeepStore(_) | Stopped => {

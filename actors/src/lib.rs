@@ -24,8 +24,9 @@ mod system_tables;
 mod table;
 
 pub use error::{ErrorKind, NodeError, Result};
+pub use gamay_stream_plugins::files::FileOptions;
 pub use node::{Node, NodeOptions};
 pub use queries::{Queries, QueryStream};
 pub use registrar::Accepted;
 pub use storage::{CommitJob, JobState};
-pub use table::{PartitionStatus, Resume, SegmentStatus, Table, TableState, TableStatus, Written};
+pub use table::{Imported, PartitionStatus, Resume, SegmentStatus, Table, TableState, TableStatus, Upload, Written};

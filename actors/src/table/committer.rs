@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::cleanup::Cleanup;
+use super::import::{Abandoned, Fork, Staged};
 use super::run::Run;
 use super::status::Subject;
 use crate::error::{NodeError, Result};
@@ -55,11 +56,13 @@ pub(super) struct Committer {
     /// When the group was last seen to hold nothing that is not committed.
     clean_at: Instant,
     cleanup: Cleanup,
+    /// An import may take the table back to an earlier commit, so the push log must stay.
+    is_forked: bool,
 }
 
 impl Committer {
     pub fn new(run: Arc<Run>, table: Uuid, manifests: Manifests, last: Manifest) -> Self {
-        Self { run, table, manifests, last, clean_at: Instant::now(), cleanup: Cleanup::default() }
+        Self { run, table, manifests, last, clean_at: Instant::now(), cleanup: Cleanup::default(), is_forked: false }
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -114,7 +117,8 @@ impl Committer {
         run.cuts.send_modify(|_| ());
         // Neither is needed for the commit, and the next one tries again.
         let noted = run.services.catalog.note_commit(self.table, self.last.number);
-        if let Err(error) = noted.and(run.push_log.committed(0, &pushed).await.map_err(NodeError::from)) {
+        let trimmed = if self.is_forked { Ok(()) } else { run.push_log.committed(0, &pushed).await };
+        if let Err(error) = noted.and(trimmed.map_err(NodeError::from)) {
             tracing::warn!(%error, table = run.definition.spec.name, "cannot tidy up after a commit");
         }
         Ok(())
@@ -183,6 +187,43 @@ impl Handles<Install> for Committer {
     async fn handle(&mut self, install: Install) -> Result<()> {
         let checkpoint = Checkpoint::clone(&self.run.committed.lock());
         self.publish(checkpoint, vec![install]).await
+    }
+}
+
+impl Handles<Fork> for Committer {
+    type Reply = Checkpoint;
+
+    async fn handle(&mut self, _: Fork) -> Result<Checkpoint> {
+        self.commit().await?;
+        self.is_forked = true;
+        Ok(Checkpoint::clone(&self.run.committed.lock()))
+    }
+}
+
+/// The group does not hold the import, so it must never be committed again.
+impl Handles<Staged> for Committer {
+    type Reply = ();
+
+    async fn handle(&mut self, staged: Staged) -> Result<()> {
+        if !self.is_forked {
+            self.commit().await?;
+        }
+        let checkpoint = staged.onto(Checkpoint::clone(&self.run.committed.lock()));
+        // Equal counts mean equal winners only along one history.
+        self.last.segments.iter_mut().chain(&mut self.last.rejects).for_each(|entry| entry.winners = None);
+        self.publish(checkpoint, Vec::new()).await?;
+        self.run.stop.cancel();
+        Ok(())
+    }
+}
+
+impl Handles<Abandoned> for Committer {
+    type Reply = ();
+
+    async fn handle(&mut self, _: Abandoned) -> Result<()> {
+        self.is_forked = false;
+        self.cleanup.expect_garbage();
+        Ok(())
     }
 }
 

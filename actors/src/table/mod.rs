@@ -5,6 +5,7 @@ mod committer;
 mod compactor;
 mod consumer;
 mod definition;
+mod import;
 mod key_changes;
 mod pipeline;
 mod positions;
@@ -20,6 +21,7 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 pub(crate) use definition::Definition;
 use gamay_segment::Group;
 use gamay_stream_plugins::source::Source;
+pub use import::{Imported, Upload};
 pub use positions::Resume;
 use run::Run;
 use serde_json::Value;
@@ -64,6 +66,8 @@ impl Shared {
 pub struct Table {
     shared: Arc<Shared>,
     supervisor: Serial<Supervisor>,
+    /// An import holds it alone.
+    imports: tokio::sync::RwLock<()>,
     stop: CancellationToken,
 }
 
@@ -82,6 +86,7 @@ impl Table {
         let supervisor = Supervisor::new(shared.clone(), stop.clone());
         Arc::new(Self {
             supervisor: Serial::start(&shared.services.threads.control, supervisor, stop.clone()),
+            imports: Default::default(),
             shared,
             stop,
         })
@@ -145,6 +150,8 @@ impl Table {
 
     /// Also starts the partitions that an error has stopped.
     pub async fn resume(&self, from: Resume) -> Result<()> {
+        let moves = from.from.is_some() || !from.positions.is_empty();
+        let _no_import = moves.then(|| self.without_import()).transpose()?;
         self.supervisor.ask(from).await
     }
 }
