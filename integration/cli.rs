@@ -61,7 +61,7 @@ fn sql_runs_a_piped_script_up_to_its_first_error_and_points_at_it() {
     let server = server_with_notes();
     let pipe = |script| outcome(gamay().args(["sql", "--format", "csv"]).env("GAMAY_SERVER", server.url()), script);
     let script = "SELECT ';' AS a; -- it's first\nSET useMultistageEngine = true;\nSELECT 7 / 2 AS b";
-    assert_eq!(pipe(script).unwrap(), "a\n;\nb\n3\n");
+    assert_eq!(pipe(script).unwrap(), "a\n\";\"\nb\n3\n");
 
     let error = pipe("SELECT 1; SELECT id,\n'日本', boyd FROM notes; SELECT 2").unwrap_err();
     assert_holds(error.clone(), "did you mean `body`?");

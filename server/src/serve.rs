@@ -94,7 +94,8 @@ async fn serve(
 
     let mut signals = StopSignals::listen()?;
     let stop = CancellationToken::new();
-    let http = actix::spawn(http::serve(node.clone(), http_listener, stop.clone().cancelled_owned())?);
+    let http = http::serve(node.clone(), http_listener)?;
+    let (http_handle, http) = (http.handle(), actix::spawn(http));
     let grpc = spawn_grpc(node.clone(), grpc_listener, stop.clone());
     let addresses_file = data_dir.join(ADDRESSES_FILE);
     publish(addresses, &addresses_file).with_context(|| format!("cannot write {}", addresses_file.display()))?;
@@ -111,7 +112,7 @@ async fn serve(
         process::exit(1);
     });
     stop.cancel();
-    let (http, grpc) = tokio::join!(http, grpc);
+    let ((), http, grpc) = tokio::join!(http_handle.stop(true), http, grpc);
     fs::remove_file(addresses_file).ok();
     node.shutdown().await?;
     http?.context("the HTTP server failed")?;

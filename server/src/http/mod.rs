@@ -34,11 +34,8 @@ const ONLY_DATABASE: &str = "default";
 
 type Reply = Result<web::Json<Value>>;
 
-pub fn serve(
-    node: Node,
-    listener: TcpListener,
-    shutdown: impl Future<Output = ()> + Send + 'static,
-) -> io::Result<Server> {
+/// Stop it through its handle. Its own ways to shut down would end the actix system, and so the tables' actors.
+pub fn serve(node: Node, listener: TcpListener) -> io::Result<Server> {
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     let app = move || {
         App::new()
@@ -68,7 +65,7 @@ pub fn serve(
         // A pool may connect long before it sends its first request.
         .client_request_timeout(KEEP_ALIVE)
         .h1_allow_half_closed(false)
-        .shutdown_signal(shutdown)
+        .disable_signals()
         .shutdown_timeout(SHUTDOWN_SECONDS);
     Ok(server.listen(listener)?.run())
 }
