@@ -1,5 +1,6 @@
-//! Stream sources and decoders: bytes to Arrow.
+//! Stream sources, decoders and file readers: bytes to Arrow.
 
 pub mod decode;
+pub mod files;
 pub mod source;
 mod tls;

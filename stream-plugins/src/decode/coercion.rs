@@ -11,7 +11,7 @@ use super::value::{self, TimeKind, Value};
 
 /// Why a value does not fit. The message completes "cannot hold VALUE: ".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Misfit {
+pub(crate) enum Misfit {
     #[error("it is not a number")]
     NotNumber,
     #[error("it is out of range")]
@@ -39,14 +39,15 @@ pub(super) enum Misfit {
 }
 
 #[inline(always)]
-pub(super) fn to_int(value: &Value) -> Result<i32, Misfit> {
+pub(crate) fn to_int(value: &Value) -> Result<i32, Misfit> {
     i32::try_from(to_long(value)?).map_err(|_| Misfit::OutOfRange)
 }
 
 #[inline(always)]
-pub(super) fn to_long(value: &Value) -> Result<i64, Misfit> {
+pub(crate) fn to_long(value: &Value) -> Result<i64, Misfit> {
     match *value {
         Value::Int(int) => Ok(int),
+        Value::Text(text) if let Ok(int) = text.parse() => Ok(int),
         _ => exact_long(*value),
     }
 }
@@ -62,7 +63,7 @@ fn exact_long(value: Value) -> Result<i64, Misfit> {
 }
 
 /// The value times ten to the power of `scale`.
-pub(super) fn to_decimal(value: Value, scale: i8) -> Result<i256, Misfit> {
+pub(crate) fn to_decimal(value: Value, scale: i8) -> Result<i256, Misfit> {
     let (digits, exponent) = match value {
         Value::Bool(flag) => (i256::from(i8::from(flag)), 0),
         Value::Int(int) | Value::Time(int, _) => (i256::from(int), 0),
@@ -123,7 +124,7 @@ fn parse_decimal(text: &str) -> Result<(i256, i64), Misfit> {
 
 /// NaN becomes `None`, and adding zero turns -0.0 into 0.0.
 #[inline(always)]
-pub(super) fn to_double(value: &Value) -> Result<Option<f64>, Misfit> {
+pub(crate) fn to_double(value: &Value) -> Result<Option<f64>, Misfit> {
     let double = match *value {
         Value::Double(double) => double,
         Value::Float(float) => float.into(),
@@ -134,7 +135,7 @@ pub(super) fn to_double(value: &Value) -> Result<Option<f64>, Misfit> {
 }
 
 #[inline(always)]
-pub(super) fn to_float(value: &Value) -> Result<Option<f32>, Misfit> {
+pub(crate) fn to_float(value: &Value) -> Result<Option<f32>, Misfit> {
     let float = match *value {
         Value::Float(float) => float,
         Value::Double(double) if double.is_finite() && (double as f32).is_infinite() => return Err(Misfit::OutOfRange),
@@ -155,14 +156,14 @@ fn parse_float<F: FromStr + Copy + Into<f64>>(value: &Value) -> Result<F, Misfit
     };
     match *value {
         Value::Number(text) => parse(text),
-        Value::Text(text) => parse(text.trim()),
+        Value::Text(text) => parse(text).or_else(|_| parse(text.trim())),
         Value::Decimal { .. } => parse(&value.to_string()),
         other => parse(&exact_long(other)?.to_string()),
     }
 }
 
 #[inline(always)]
-pub(super) fn to_boolean(value: &Value) -> Result<bool, Misfit> {
+pub(crate) fn to_boolean(value: &Value) -> Result<bool, Misfit> {
     match *value {
         Value::Bool(flag) => Ok(flag),
         Value::Text(text) if text.eq_ignore_ascii_case("true") => Ok(true),
@@ -176,7 +177,7 @@ pub(super) fn to_boolean(value: &Value) -> Result<bool, Misfit> {
 
 /// Epoch milliseconds. A finer time falls to the millisecond that holds it.
 #[inline(always)]
-pub(super) fn to_timestamp(value: &Value) -> Result<i64, Misfit> {
+pub(crate) fn to_timestamp(value: &Value) -> Result<i64, Misfit> {
     match *value {
         Value::Int(millis) | Value::Time(millis, TimeKind::MillisAnd { .. }) => Ok(millis),
         Value::Text(text) => gamay_spec::time::parse_timestamp(text).ok_or(Misfit::NotTimestamp),
@@ -191,7 +192,7 @@ pub(super) fn to_timestamp(value: &Value) -> Result<i64, Misfit> {
 
 /// The types that are held as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum TextKind {
+pub(crate) enum TextKind {
     String,
     Uuid,
     /// Text that is valid JSON is taken as that JSON.
@@ -204,7 +205,7 @@ pub(super) enum TextKind {
 
 /// On an error `out` is as it was.
 #[inline(always)]
-pub(super) fn write_text(kind: TextKind, value: &Value, out: &mut String) -> Result<(), Misfit> {
+pub(crate) fn write_text(kind: TextKind, value: &Value, out: &mut String) -> Result<(), Misfit> {
     match (kind, value) {
         (TextKind::String, Value::Text(text)) | (TextKind::Json, Value::Json(text)) => {
             out.push_str(text);
@@ -247,7 +248,7 @@ fn held_json(value: Value<'_>) -> Result<Option<&str>, Misfit> {
 }
 
 /// On an error `out` is as it was.
-pub(super) fn write_bytes(value: Value, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub(crate) fn write_bytes(value: Value, out: &mut Vec<u8>) -> Result<(), Misfit> {
     match value {
         Value::Bytes(bytes) => out.extend_from_slice(bytes),
         Value::Text(text) => {

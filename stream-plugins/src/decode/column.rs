@@ -16,14 +16,14 @@ use super::value::Value;
 
 /// What a record said of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cell {
+pub(crate) enum Cell {
     Absent,
     Null,
     Set,
     Unchanged,
 }
 
-pub(super) struct ColumnBuilder {
+pub(crate) struct ColumnBuilder {
     pub name: String,
     pub data_type: DataType,
     cells: Vec<Cell>,
@@ -323,7 +323,7 @@ fn next_capacity(len: usize) -> usize {
     len + len / 8
 }
 
-pub(super) fn take<T>(values: &mut Vec<T>) -> Vec<T> {
+pub(crate) fn take<T>(values: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(values, Vec::with_capacity(next_capacity(values.len())))
 }
 

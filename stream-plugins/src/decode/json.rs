@@ -10,7 +10,7 @@ use super::value::Value;
 use super::{BadRecord, MAX_DEPTH};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum NotJson {
+pub(crate) enum NotJson {
     #[error("invalid JSON at byte {at}: expected {expected}")]
     Syntax { at: usize, expected: &'static str },
     #[error("a value is nested more than {MAX_DEPTH} levels deep")]
@@ -25,9 +25,9 @@ impl From<NotJson> for BadRecord {
 }
 
 /// The JSON value that is all of `text`, without the space around it.
-pub(super) fn validate(text: &str) -> Result<&str, NotJson> {
+pub(crate) fn validate(text: &str) -> Result<&str, NotJson> {
     let mut scratch = Scratch::default();
-    let mut reader = JsonReader { text, position: 0, scratch: &mut scratch };
+    let mut reader = JsonReader::of_text(text, &mut scratch);
     reader.raw_value()?;
     reader.end()?;
     Ok(text.trim_ascii())
@@ -35,12 +35,12 @@ pub(super) fn validate(text: &str) -> Result<&str, NotJson> {
 
 /// Buffers that outlive a record.
 #[derive(Default)]
-pub(super) struct Scratch {
+pub(crate) struct Scratch {
     tape: Vec<u8>,
     unescaped: String,
 }
 
-pub(super) struct JsonReader<'a> {
+pub(crate) struct JsonReader<'a> {
     text: &'a str,
     position: usize,
     scratch: &'a mut Scratch,
@@ -48,10 +48,10 @@ pub(super) struct JsonReader<'a> {
 
 /// JSON describes itself, so its nodes hold nothing.
 #[derive(Clone, Copy)]
-pub(super) struct Node;
+pub(crate) struct Node;
 
 #[derive(Clone, Copy)]
-pub(super) struct Members {
+pub(crate) struct Members {
     /// The reader still stands at the opening bracket.
     at_start: bool,
 }
@@ -61,7 +61,12 @@ impl<'a> JsonReader<'a> {
     pub fn new(bytes: &'a [u8], scratch: &'a mut Scratch) -> Result<Self, BadRecord> {
         let text = str::from_utf8(bytes)
             .map_err(|error| NotJson::Syntax { at: error.valid_up_to(), expected: "text in UTF-8" })?;
-        Ok(Self { text, position: 0, scratch })
+        Ok(Self::of_text(text, scratch))
+    }
+
+    #[inline]
+    pub fn of_text(text: &'a str, scratch: &'a mut Scratch) -> Self {
+        Self { text, position: 0, scratch }
     }
 
     /// Checks that only space is left.

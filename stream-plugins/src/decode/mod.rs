@@ -3,27 +3,28 @@
 //! Each nested format has a `Reader`, a pull parser over its bytes. One `Writer` walks any of them into `Rows`, whose
 //! column builders hold the only rules of coercion.
 
-mod arrays;
-mod avro;
+pub(crate) mod arrays;
+pub(crate) mod avro;
 mod changes;
 mod coercion;
-mod column;
-mod csv;
+pub(crate) mod column;
+pub(crate) mod csv;
 mod debezium;
 mod format;
-mod json;
+pub(crate) mod json;
 mod lines;
 mod metadata;
-mod protobuf;
-mod reader;
+pub(crate) mod protobuf;
+pub(crate) mod reader;
 mod registry;
-mod routes;
+pub(crate) mod routes;
 mod rows;
+pub(crate) mod spelling;
 mod stream;
 #[cfg(test)]
-mod tests;
-mod value;
-mod writer;
+pub(crate) mod tests;
+pub(crate) mod value;
+pub(crate) mod writer;
 
 use std::fmt::Display;
 
@@ -49,7 +50,19 @@ pub fn decoder(
     table: &spec::Table,
     source_fields: &[SourceField],
 ) -> Result<Box<dyn Decoder>, DecodeError> {
-    Ok(Box::new(stream::StreamDecoder::new(settings, table, source_fields)?))
+    let itself: Vec<_> = (0..table.columns.len()).map(|column| vec![column]).collect();
+    decoder_for_transforms(settings, table, source_fields, &itself)
+}
+
+/// `origins` has, for each column, the places in [`Decoded::rows`] that transforms make it from. A delete keeps those
+/// of the primary key.
+pub fn decoder_for_transforms(
+    settings: &spec::Decoder,
+    table: &spec::Table,
+    source_fields: &[SourceField],
+    origins: &[Vec<usize>],
+) -> Result<Box<dyn Decoder>, DecodeError> {
+    Ok(Box::new(stream::StreamDecoder::new(settings, table, source_fields, origins)?))
 }
 
 /// A field that is no column, and that transforms read.
@@ -59,6 +72,12 @@ pub struct SourceField {
     /// `Json` keeps any value, as its JSON text.
     pub data_type: spec::DataType,
     pub multi_value: bool,
+}
+
+impl From<&spec::Column> for SourceField {
+    fn from(column: &spec::Column) -> Self {
+        Self { name: column.name.clone(), data_type: column.data_type, multi_value: column.multi_value }
+    }
 }
 
 #[async_trait]
@@ -88,8 +107,8 @@ pub struct Changes {
     pub kinds: Vec<ChangeKind>,
     /// Per column of `rows`, source fields included: a placeholder came that means "as it was". The value is NULL.
     pub unchanged: Vec<Option<BooleanBuffer>>,
-    /// The primary key's columns, a row for each row. For the delete half of a key change it is the new
-    /// key, for the create half the old one, and otherwise null.
+    /// Shaped like `rows`. For the delete half of a key change it has the new key's fields, for the create half the
+    /// old one's, and otherwise only nulls.
     pub other_keys: Option<RecordBatch>,
     /// Per row: when Debezium emitted the event, which places a truncate among other partitions' rows. The record's
     /// timestamp where there is no envelope.
@@ -99,9 +118,9 @@ pub struct Changes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangeKind {
     Put,
-    /// Only the key's columns are set.
+    /// Only the key's columns, and what they are made from, are set.
     Delete,
-    /// The delete half of a key change. Only the key's columns are set.
+    /// The delete half of a key change, set like a delete.
     MovedAway,
     /// No column is set.
     Truncate,
@@ -131,11 +150,11 @@ pub struct BadBody {
 /// Why a record is rejected. One pointer wide, so that the results of the hot path stay in registers.
 #[derive(Debug)]
 #[allow(clippy::box_collection)]
-struct BadRecord(Box<String>);
+pub(crate) struct BadRecord(pub Box<String>);
 
 impl BadRecord {
     #[cold]
-    fn new(reason: impl Display) -> Self {
+    pub fn new(reason: impl Display) -> Self {
         Self(Box::new(reason.to_string()))
     }
 

@@ -14,8 +14,8 @@ use super::reader::{Key, Name, Nested, Reader, Token};
 use super::value::{self, TimeKind, Value};
 use super::{BadRecord, DecodeError};
 
-/// Finds a message type in a `FileDescriptorSet`. With no name, the first of the last file, as imports come first.
-pub(super) fn load(path: &str, name: Option<&str>) -> Result<MessageDescriptor, DecodeError> {
+/// Finds a message type in a `FileDescriptorSet`.
+pub(crate) fn load(path: &str, name: Option<&str>) -> Result<MessageDescriptor, DecodeError> {
     let unusable = |reason: &dyn std::fmt::Display| DecodeError::Setting {
         setting: "descriptorFile",
         reason: format!("{path}: {reason}"),
@@ -25,28 +25,34 @@ pub(super) fn load(path: &str, name: Option<&str>) -> Result<MessageDescriptor, 
         return Err(unusable(&"it is not a plain file of at most 16 MiB"));
     }
     let bytes = std::fs::read(path).map_err(|error| unusable(&error))?;
-    let pool = DescriptorPool::decode(&*bytes).map_err(|error| {
-        unusable(&format_args!("{error}; make it with `protoc --include_imports --descriptor_set_out`"))
-    })?;
+    let pool = descriptor_set(&bytes).map_err(|reason| unusable(&reason))?;
+    let setting = if name.is_some() { "protoClassName" } else { "descriptorFile" };
+    find_message(&pool, name).map_err(|reason| DecodeError::Setting { setting, reason: format!("{path}: {reason}") })
+}
+
+pub(crate) fn descriptor_set(bytes: &[u8]) -> Result<DescriptorPool, String> {
+    DescriptorPool::decode(bytes)
+        .map_err(|error| format!("{error}; make it with `protoc --include_imports --descriptor_set_out`"))
+}
+
+/// With no name, the first message of the last file, as imports come first.
+pub(crate) fn find_message(pool: &DescriptorPool, name: Option<&str>) -> Result<MessageDescriptor, String> {
     let Some(name) = name else {
         return pool
             .files()
             .last()
             .and_then(|file| file.messages().next())
-            .ok_or_else(|| unusable(&"it has no message"));
+            .ok_or_else(|| "it has no message".to_owned());
     };
     // Pinot's users give the name of a Java class.
     let short_name = name.rsplit(['.', '$']).next().unwrap_or(name);
     let mut namesakes = pool.all_messages().filter(|message| message.name() == short_name);
     let found = pool.get_message_by_name(name).or_else(|| namesakes.next().filter(|_| namesakes.next().is_none()));
-    found.ok_or_else(|| DecodeError::Setting {
-        setting: "protoClassName",
-        reason: format!("{path} has no single message named `{name}`; give its full name, with the package"),
-    })
+    found.ok_or_else(|| format!("it has no single message named `{name}`; give its full name, with the package"))
 }
 
 /// Compiles `.proto` text, given the names and texts of its imports.
-pub(super) fn compile(text: &str, imports: &[(String, String)]) -> Result<FileDescriptor, protox::Error> {
+pub(crate) fn compile(text: &str, imports: &[(String, String)]) -> Result<FileDescriptor, protox::Error> {
     const MAIN: &str = "(registered schema)";
     let mut resolver = ChainFileResolver::new();
     resolver.add(GoogleFileResolver::new());
@@ -101,7 +107,7 @@ impl FileResolver for Sources {
 }
 
 /// Reads Confluent's message indexes, the path to a type in `file`, and gives the type and what follows them.
-pub(super) fn indexed_type<'a>(file: &FileDescriptor, bytes: &'a [u8]) -> Option<(MessageDescriptor, &'a [u8])> {
+pub(crate) fn indexed_type<'a>(file: &FileDescriptor, bytes: &'a [u8]) -> Option<(MessageDescriptor, &'a [u8])> {
     let mut input = Input::new(bytes);
     let mut next = || usize::try_from(input.long().ok()?).ok();
     let count = next()?;
@@ -113,13 +119,13 @@ pub(super) fn indexed_type<'a>(file: &FileDescriptor, bytes: &'a [u8]) -> Option
     Some((message, input.rest()))
 }
 
-pub(super) fn parse(descriptor: MessageDescriptor, bytes: &[u8]) -> Result<DynamicMessage, BadRecord> {
+pub(crate) fn parse(descriptor: MessageDescriptor, bytes: &[u8]) -> Result<DynamicMessage, BadRecord> {
     DynamicMessage::decode(descriptor, bytes).map_err(BadRecord::new)
 }
 
 /// Walks a parsed message. Its nodes hold all there is to read, so it has no position.
 #[derive(Default)]
-pub(super) struct ProtobufReader<'a> {
+pub(crate) struct ProtobufReader<'a> {
     text: String,
     /// The value that was last opened, where it is a default that the message does not hold.
     default: Option<Proto>,
@@ -127,7 +133,7 @@ pub(super) struct ProtobufReader<'a> {
 }
 
 #[derive(Clone)]
-pub(super) enum Node<'a> {
+pub(crate) enum Node<'a> {
     Message(&'a DynamicMessage),
     /// A value of this field, or an element of it.
     Value(&'a Proto, FieldDescriptor),
@@ -144,7 +150,7 @@ impl<'a> Node<'a> {
 }
 
 #[derive(Clone)]
-pub(super) enum Members<'a> {
+pub(crate) enum Members<'a> {
     Fields(&'a DynamicMessage, usize),
     Elements(&'a [Proto], FieldDescriptor),
     Entries(Rc<[(String, &'a Proto)]>, usize, FieldDescriptor),

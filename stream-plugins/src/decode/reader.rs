@@ -4,7 +4,7 @@ use super::value::{self, Value};
 use super::{BadRecord, MAX_DEPTH, MAX_EXPANDED_BYTES};
 
 /// A pull parser. Each node that it hands out must be read or skipped before the next is asked for.
-pub(super) trait Reader: Sized {
+pub(crate) trait Reader: Sized {
     /// What it takes to read the next value, such as its schema.
     type Node: Clone;
     /// How far the walk through an object or array has come.
@@ -78,25 +78,25 @@ pub(super) trait Reader: Sized {
     }
 }
 
-pub(super) enum Token<'a, Members> {
+pub(crate) enum Token<'a, Members> {
     Value(Value<'a>),
     Nested(Nested<Members>),
 }
 
 #[derive(Clone)]
-pub(super) struct Nested<Members> {
+pub(crate) struct Nested<Members> {
     pub is_object: bool,
     pub members: Members,
 }
 
 /// A value to come back to.
 #[derive(Clone)]
-pub(super) struct Bookmark<Node> {
+pub(crate) struct Bookmark<Node> {
     position: usize,
     node: Node,
 }
 
-pub(super) enum Key<'a> {
+pub(crate) enum Key<'a> {
     Expected,
     Other(&'a str),
 }
@@ -109,7 +109,7 @@ impl<'a> Key<'a> {
 }
 
 /// A field's name.
-pub(super) struct Name {
+pub(crate) struct Name {
     pub text: String,
     /// As JSON has it before a value: in quotes, with the colon.
     pub json: String,
@@ -124,7 +124,7 @@ impl Name {
     }
 }
 
-pub(super) fn check_depth(depth: usize) -> Result<(), BadRecord> {
+pub(crate) fn check_depth(depth: usize) -> Result<(), BadRecord> {
     if depth > MAX_DEPTH { Err(super::json::NotJson::TooDeep.into()) } else { Ok(()) }
 }
 

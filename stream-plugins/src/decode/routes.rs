@@ -1,24 +1,40 @@
 //! Finds the column that a field feeds, and learns the order in which fields come.
 
-use foldhash::{HashMap, HashMapExt};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashMapExt, HashSet};
 use gamay_spec::ComplexTypes;
 
 use super::reader::Name;
 
 /// What becomes of a field's value.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Route {
+pub(crate) struct Route {
     pub column: Option<usize>,
     /// The name matches the column's only when case is ignored.
     pub is_loose: bool,
     /// Where an object's own fields are looked up, if any could be wanted.
     pub inner: Option<Level>,
     pub unnest: bool,
+    /// The value is JSON text to walk as well, by this entry of the table's `json_fields`.
+    pub json_field: Option<u16>,
+}
+
+impl Route {
+    /// Whether a scalar here is used.
+    pub fn is_read(self) -> bool {
+        self.column.is_some() || self.json_field.is_some()
+    }
+
+    /// Whether the value may be flattened or unnested.
+    pub fn is_complex(self) -> bool {
+        self.inner.is_some() || self.unnest || self.json_field.is_some()
+    }
 }
 
 /// The objects at one path.
 #[derive(Clone, Copy)]
-pub(super) struct Level(u32);
+pub(crate) struct Level(u32);
 
 impl Level {
     pub const ROOT: Self = Self(0);
@@ -26,7 +42,7 @@ impl Level {
 
 /// A name at a level, or the start of a level.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Slot(u32);
+pub(crate) struct Slot(u32);
 
 struct SlotEntry {
     name: Name,
@@ -42,7 +58,7 @@ struct LevelEntry {
     slots: HashMap<String, Slot>,
 }
 
-pub(super) struct Routes {
+pub(crate) struct Routes {
     exact: HashMap<String, usize>,
     lowercase: HashMap<String, usize>,
     complex_types: Option<ComplexTypes>,
@@ -81,6 +97,30 @@ impl Routes {
         self.route(slot)
     }
 
+    /// The routes of a header's names. One that matches a column exactly beats one that needs case ignored.
+    pub fn find_all(&mut self, names: &[impl AsRef<str>]) -> Vec<Route> {
+        let found: Vec<_> = names.iter().map(|name| self.find(name.as_ref())).collect();
+        let exact: HashSet<_> = found.iter().filter(|route| !route.is_loose).map(|route| route.column).collect();
+        let is_beaten = |route: &Route| route.is_loose && exact.contains(&route.column);
+        found.into_iter().map(|route| Route { column: route.column.filter(|_| !is_beaten(&route)), ..route }).collect()
+    }
+
+    pub fn flattens(&self) -> bool {
+        self.complex_types.is_some()
+    }
+
+    /// The name under which a [`Route::json_field`] is walked.
+    pub fn json_field_name(&self, json_field: u16) -> &str {
+        self.complex_types.as_ref().map_or("", |complex| &complex.json_fields[usize::from(json_field)].1)
+    }
+
+    /// The paths that have gone by and led nowhere, in order.
+    pub fn unread(&self) -> BTreeSet<String> {
+        let named = self.levels.iter().flat_map(|level| level.slots.iter().map(move |slot| (level, slot)));
+        let spare = named.filter(|(_, (_, slot))| !self.route(**slot).is_read() && !self.route(**slot).is_complex());
+        spare.map(|(level, (name, _))| format!("{}{name}", level.prefix)).collect()
+    }
+
     #[inline]
     pub fn start(&self, level: Level) -> Slot {
         self.levels[level.0 as usize].start
@@ -110,7 +150,7 @@ impl Routes {
         self.slots.len() > 2 * self.exact.len() + MAX_SPARE_SLOTS
     }
 
-    fn forget(&mut self) {
+    pub fn forget(&mut self) {
         self.slots.clear();
         self.levels.clear();
         self.add_slot("", Route::default());
@@ -123,7 +163,7 @@ impl Routes {
             return slot;
         }
         let route = self.resolve(&format!("{}{name}", entry.prefix));
-        let is_spare = route.column.is_none() && route.inner.is_none() && !route.unnest;
+        let is_spare = !route.is_read() && !route.is_complex();
         if is_spare && (self.is_full() || name.len() > MAX_SPARE_NAME_BYTES) {
             return UNKNOWN;
         }
@@ -139,6 +179,8 @@ impl Routes {
         let mut route = Route { column, is_loose: exact != column, ..Route::default() };
         if let Some(complex) = &self.complex_types {
             route.unnest = complex.fields_to_unnest.iter().any(|field| field == path);
+            let json_field = complex.json_fields.iter().position(|(field, _)| field.eq_ignore_ascii_case(path));
+            route.json_field = json_field.and_then(|place| place.try_into().ok());
             let prefix = format!("{path}{}", complex.delimiter);
             let renamed = self.renamed(&prefix).to_lowercase();
             let mut settings =

@@ -14,7 +14,7 @@ use super::{BadRecord, SourceField};
 
 /// A column that the open row has not named lags behind, and is padded when it is next touched. So a row costs what
 /// it sets, however wide the table is.
-pub(super) struct Rows {
+pub(crate) struct Rows {
     schema: SchemaRef,
     columns: Vec<ColumnBuilder>,
     /// The number of finished rows, and so the index of the open one.
@@ -51,6 +51,20 @@ impl Rows {
     #[inline]
     pub fn columns(&self) -> &[ColumnBuilder] {
         &self.columns
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// For filling a column whole, while there are no rows.
+    pub fn builder(&mut self, column: usize) -> &mut ColumnBuilder {
+        &mut self.columns[column]
+    }
+
+    /// The column of the value that rejects the open row.
+    pub fn faulty_column(&self) -> Option<usize> {
+        self.faults.first().map(|(column, _)| *column)
     }
 
     /// Whether the open row has named the column.

@@ -7,7 +7,7 @@ use gamay_spec::{self as spec, AvroSchema, ProtobufSchema};
 
 use super::changes::ChangeWriter;
 use super::column::Cell;
-use super::csv::CsvReader;
+use super::csv::Layout;
 use super::format::{Format, with_reader};
 use super::json::Scratch;
 use super::metadata::Metadata;
@@ -20,7 +20,7 @@ use crate::source::Records;
 pub(super) struct StreamDecoder {
     /// Of keys, and of values unless they are CSV.
     format: Format,
-    csv: Option<CsvReader>,
+    csv: Option<Layout>,
     table_columns: usize,
     writer: Writer,
     metadata: Metadata,
@@ -33,6 +33,7 @@ impl StreamDecoder {
         settings: &spec::Decoder,
         table: &spec::Table,
         source_fields: &[SourceField],
+        origins: &[Vec<usize>],
     ) -> Result<Self, DecodeError> {
         use spec::Decoder as Settings;
         let mut writer = Writer::new(table, source_fields);
@@ -56,10 +57,10 @@ impl StreamDecoder {
         let debezium = if let Settings::Debezium(debezium) = settings { Some(debezium) } else { None };
         Ok(Self {
             format,
-            csv: if let Settings::Csv(csv) = settings { Some(CsvReader::new(csv, &mut writer.routes)) } else { None },
+            csv: if let Settings::Csv(csv) = settings { Some(Layout::of_stream(csv, &mut writer.routes)) } else { None },
             table_columns: table.columns.len(),
             metadata: Metadata::new(&writer.rows),
-            changes: ChangeWriter::new(table, debezium, &mut writer)?,
+            changes: ChangeWriter::new(table, source_fields, origins, debezium, &mut writer)?,
             writer,
             scratch: Scratch::default(),
         })
@@ -96,8 +97,8 @@ impl StreamDecoder {
                 "the record has {size} bytes, and the limit is {MAX_RECORD_BYTES}"
             )));
         }
-        if let (Some(csv), Some(bytes)) = (&mut self.csv, record.value) {
-            return csv.read(bytes, writer, |rows| metadata.fill(rows, partition, records, index));
+        if let (Some(csv), Some(bytes)) = (&self.csv, record.value) {
+            return csv.read_message(bytes, writer, |rows| metadata.fill(rows, partition, records, index));
         }
         metadata.fill(&mut writer.rows, partition, records, index);
         match record.value {

@@ -8,7 +8,7 @@ use chrono::{DateTime, NaiveTime};
 use super::BadRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Value<'a> {
+pub(crate) enum Value<'a> {
     Null,
     Bool(bool),
     Int(i64),
@@ -30,7 +30,7 @@ pub(super) enum Value<'a> {
 
 /// What a count of time stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum TimeKind {
+pub(crate) enum TimeKind {
     /// Days since 1970.
     Date,
     Timestamp(Unit),
@@ -43,7 +43,7 @@ pub(super) enum TimeKind {
 
 /// The value is the number of units in a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unit {
+pub(crate) enum Unit {
     Seconds = 1,
     Millis = 1_000,
     Micros = 1_000_000,
@@ -112,16 +112,16 @@ impl Display for Value<'_> {
     }
 }
 
-pub(super) fn append(out: &mut String, value: impl Display) {
+pub(crate) fn append(out: &mut String, value: impl Display) {
     write!(out, "{value}").expect("writing to a string cannot fail");
 }
 
 #[inline(always)]
-pub(super) fn needs_escapes(text: &[u8]) -> bool {
+pub(crate) fn needs_escapes(text: &[u8]) -> bool {
     text.iter().any(|&byte| byte < b' ' || byte == b'"' || byte == b'\\')
 }
 
-pub(super) fn write_json_string(text: &str, out: &mut String) {
+pub(crate) fn write_json_string(text: &str, out: &mut String) {
     if needs_escapes(text.as_bytes()) {
         return append(out, serde_json::Value::from(text));
     }
@@ -131,7 +131,7 @@ pub(super) fn write_json_string(text: &str, out: &mut String) {
 }
 
 /// Reads big-endian two's complement. `None` past 256 bits.
-pub(super) fn unscaled_integer(bytes: &[u8]) -> Option<i256> {
+pub(crate) fn unscaled_integer(bytes: &[u8]) -> Option<i256> {
     let sign = if bytes.first().is_some_and(|byte| byte & 0x80 != 0) { 0xff } else { 0 };
     let (padding, bytes) = bytes.split_at(bytes.len().saturating_sub(32));
     let mut wide = [sign; 32];

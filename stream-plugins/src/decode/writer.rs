@@ -5,14 +5,15 @@ use std::rc::Rc;
 use gamay_spec::{CollectionsToJson, DataType, Table};
 
 use super::column::Cell;
-use super::reader::{Bookmark, Key, Nested, Reader, Token, check_depth};
+use super::json::{self, JsonReader, Scratch};
+use super::reader::{Bookmark, Key, Name, Nested, Reader, Token, check_depth};
 use super::routes::{Level, Route, Routes, Slot};
 use super::rows::Rows;
 use super::value::Value;
 use super::{BadRecord, MAX_EXPANDED_BYTES, MAX_ROWS_PER_RECORD, SourceField};
 
 /// How a producer's values are to be understood.
-pub(super) trait Dialect {
+pub(crate) trait Dialect {
     /// Reads `node` into a column of the open row.
     fn store<R: Reader>(
         &self,
@@ -24,7 +25,7 @@ pub(super) trait Dialect {
 }
 
 /// Values mean what they say.
-pub(super) struct Plain;
+pub(crate) struct Plain;
 
 impl Dialect for Plain {
     #[inline(always)]
@@ -43,17 +44,19 @@ impl Dialect for Plain {
     }
 }
 
-pub(super) struct Writer {
+pub(crate) struct Writer {
     pub rows: Rows,
     pub routes: Routes,
     /// For JSON that has to be written out.
     pub scratch: String,
+    /// The open row's fields that came as JSON text, as the start of one object.
+    pub embedded: String,
     collections_to_json: CollectionsToJson,
 }
 
 /// An array that is yet to give a row for each element.
 #[derive(Clone)]
-pub(super) struct Unnesting<Node> {
+pub(crate) struct Unnesting<Node> {
     slot: Slot,
     elements: Rc<[Bookmark<Node>]>,
 }
@@ -71,7 +74,7 @@ impl Writer {
         let collections_to_json =
             complex_types.as_ref().map_or(CollectionsToJson::None, |types| types.collections_to_json);
         let routes = Routes::new(rows.columns().iter().map(|column| column.name.as_str()), complex_types);
-        Self { rows, routes, scratch: String::new(), collections_to_json }
+        Self { rows, routes, scratch: String::new(), embedded: String::new(), collections_to_json }
     }
 
     /// Reads an object into the open row, and gives the arrays that [`Self::end_rows`] is to unnest.
@@ -83,6 +86,7 @@ impl Writer {
         dialect: &impl Dialect,
     ) -> Result<Vec<Unnesting<R::Node>>, BadRecord> {
         let mut arrays = Vec::new();
+        self.embedded.clear();
         let members = reader.open_object(node)?;
         self.read_fields(reader, members, (Level::ROOT, 0), dialect, &mut arrays)?;
         Ok(arrays)
@@ -97,9 +101,42 @@ impl Writer {
         dialect: &impl Dialect,
     ) -> Result<(), BadRecord> {
         if arrays.is_empty() {
-            return self.rows.end_row();
+            return self.end_flat_rows(dialect);
         }
         self.unnest(reader, arrays, dialect, &mut Expansion { first_row: self.rows.len(), bytes: 0 })
+    }
+
+    /// Ends an open row that has no arrays to unnest but those in its embedded JSON.
+    #[inline]
+    pub fn end_flat_rows(&mut self, dialect: &impl Dialect) -> Result<(), BadRecord> {
+        if self.embedded.is_empty() {
+            return self.rows.end_row();
+        }
+        self.unnest_embedded(dialect, &mut Expansion { first_row: self.rows.len(), bytes: 0 })
+    }
+
+    /// Keeps JSON text until the row ends, as it takes a reader of its own.
+    pub fn embed(&mut self, json_field: u16, text: &str) -> Result<(), BadRecord> {
+        let name = self.routes.json_field_name(json_field);
+        let json =
+            json::validate(text).map_err(|error| BadRecord::new(format_args!("the text for `{name}`: {error}")))?;
+        self.embedded.push(if self.embedded.is_empty() { '{' } else { ',' });
+        self.embedded.extend([&Name::new(name).json, json]);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn unnest_embedded(&mut self, dialect: &impl Dialect, expansion: &mut Expansion) -> Result<(), BadRecord> {
+        let (mut object, mut scratch) = (std::mem::take(&mut self.embedded), Scratch::default());
+        object.push('}');
+        let reader = &mut JsonReader::of_text(&object, &mut scratch);
+        let arrays = self.fill(reader, json::Node, dialect)?;
+        // Text inside this text stays text.
+        self.embedded.clear();
+        self.unnest(reader, &arrays, dialect, expansion)?;
+        object.pop();
+        self.embedded = object;
+        Ok(())
     }
 
     fn read_fields<R: Reader>(
@@ -120,10 +157,10 @@ impl Writer {
                 Key::Other(name) => self.routes.learn(level, slot, name),
             };
             match self.routes.route(slot) {
-                Route { column: Some(column), is_loose: false, inner: None, unnest: false } => {
+                Route { column: Some(column), is_loose: false, inner: None, unnest: false, json_field: None } => {
                     dialect.store(self, reader, node, column)?;
                 }
-                Route { column: None, inner: None, unnest: false, .. } => reader.skip(node)?,
+                Route { column: None, inner: None, unnest: false, json_field: None, .. } => reader.skip(node)?,
                 route => self.follow(reader, node, (slot, route, depth), dialect, arrays)?,
             }
         }
@@ -140,6 +177,12 @@ impl Writer {
         arrays: &mut Vec<Unnesting<R::Node>>,
     ) -> Result<(), BadRecord> {
         let start = reader.bookmark(node.clone());
+        if let Some(json_field) = route.json_field {
+            if let Token::Value(Value::Text(text)) = reader.open(node.clone())? {
+                self.embed(json_field, text)?;
+            }
+            reader.resume(&start);
+        }
         let column = route.column.filter(|&column| !route.is_loose || !self.rows.is_named_exactly(column));
         if route.unnest || route.inner.is_some() {
             match (reader.open(node)?, route.inner) {
@@ -176,7 +219,13 @@ impl Writer {
         dialect: &impl Dialect,
         expansion: &mut Expansion,
     ) -> Result<(), BadRecord> {
-        let Some((array, rest)) = arrays.split_first() else { return self.rows.end_row() };
+        let Some((array, rest)) = arrays.split_first() else {
+            return if self.embedded.is_empty() {
+                self.rows.end_row()
+            } else {
+                self.unnest_embedded(dialect, expansion)
+            };
+        };
         let route = Route { unnest: false, ..self.routes.route(array.slot) };
         let first_row = self.rows.len();
         let shared: Vec<_> = (0..self.rows.columns().len()).filter(|&column| self.rows.is_named(column)).collect();

@@ -3,14 +3,14 @@
 mod json;
 mod schema;
 
-pub(super) use schema::{Binary, Schema, Type, TypeId};
+pub(crate) use schema::{Binary, Schema, Type, TypeId};
 use uuid::Uuid;
 
 use super::BadRecord;
 use super::reader::{Key, Name, Nested, Reader, Token};
 use super::value::Value;
 
-pub(super) struct AvroReader<'a> {
+pub(crate) struct AvroReader<'a> {
     schema: &'a Schema,
     input: Input<'a>,
     /// How many more records and elements may be read. They can take no bytes, so the input's length bounds nothing.
@@ -19,7 +19,7 @@ pub(super) struct AvroReader<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Members<'a> {
+pub(crate) enum Members<'a> {
     Fields(&'a [(Name, TypeId)]),
     /// The elements of an array or the entries of a map.
     Block {
@@ -160,7 +160,7 @@ impl<'a> Reader for AvroReader<'a> {
 }
 
 /// Avro's primitive encodings.
-pub(super) struct Input<'a> {
+pub(crate) struct Input<'a> {
     bytes: &'a [u8],
     position: usize,
 }

@@ -10,7 +10,7 @@ use crate::decode::reader::Name;
 use crate::decode::value::{TimeKind, Unit};
 
 #[derive(Debug, thiserror::Error)]
-pub(in crate::decode) enum SchemaError {
+pub(crate) enum SchemaError {
     #[error("the Avro schema is not JSON: {0}")]
     Syntax(#[from] serde_json::Error),
     #[error("the Avro schema has no type named `{0}`")]
@@ -20,9 +20,9 @@ pub(in crate::decode) enum SchemaError {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::decode) struct TypeId(u32);
+pub(crate) struct TypeId(u32);
 
-pub(in crate::decode) enum Type {
+pub(crate) enum Type {
     Null,
     Boolean,
     Integer,
@@ -40,7 +40,7 @@ pub(in crate::decode) enum Type {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::decode) enum Binary {
+pub(crate) enum Binary {
     Bytes,
     Decimal {
         scale: i32,
@@ -50,7 +50,7 @@ pub(in crate::decode) enum Binary {
     Uuid,
 }
 
-pub(in crate::decode) struct Schema {
+pub(crate) struct Schema {
     types: Vec<Type>,
     /// Kafka Connect's name and parameters for each type, or nulls.
     connect: Vec<(Json, Json)>,

@@ -65,6 +65,7 @@ fn complex_table(columns: &str, unnest: &[&str], collections_to_json: Collection
         delimiter: ".".to_owned(),
         collections_to_json,
         prefixes_to_rename: vec![("data.row.".to_owned(), String::new())],
+        json_fields: vec![("text".to_owned(), "parsed".to_owned())],
     });
     table
 }

@@ -1,6 +1,6 @@
 //! What the decoders' tests share: tables from a line of text, and outcomes as lines of text.
 
-mod binary;
+pub mod binary;
 mod debezium;
 mod json;
 mod registry;
@@ -41,7 +41,7 @@ fn table(columns: &str, decoder_name: &str, properties: Value) -> Table {
     Table::parse(&Schema::parse(&schema).unwrap(), &config, &|_| None).unwrap()
 }
 
-fn json_table(columns: &str) -> Table {
+pub fn json_table(columns: &str) -> Table {
     table(columns, "json", json!({}))
 }
 
@@ -67,7 +67,7 @@ fn cell(array: &dyn Array, row: usize) -> String {
 }
 
 /// The columns that a row names, as `name=value`, with its kind and old key if it has them.
-fn describe_row(decoded: &Decoded, row: usize) -> String {
+pub fn describe_row(decoded: &Decoded, row: usize) -> String {
     let named = |batch: &RecordBatch, column: usize, text| format!("{}={text}", batch.schema().field(column).name());
     let changes = decoded.changes.as_ref();
     let kind = changes.map(|changes| changes.kinds[row]).filter(|&kind| kind != ChangeKind::Put);
@@ -81,12 +81,9 @@ fn describe_row(decoded: &Decoded, row: usize) -> String {
             words.push(named(&decoded.rows, column, cell(array, row)));
         }
     }
-    if let Some(keys) =
-        changes.and_then(|changes| changes.other_keys.as_ref()).filter(|keys| keys.column(0).is_valid(row))
-    {
-        words.extend(
-            (0..keys.num_columns()).map(|key| format!("old.{}", named(keys, key, cell(keys.column(key), row)))),
-        );
+    if let Some(keys) = changes.and_then(|changes| changes.other_keys.as_ref()) {
+        let set = (0..keys.num_columns()).filter(|&key| keys.column(key).is_valid(row));
+        words.extend(set.map(|key| format!("old.{}", named(keys, key, cell(keys.column(key), row)))));
     }
     words.join(" ")
 }
@@ -108,7 +105,7 @@ async fn outcomes(decoder: &mut dyn Decoder, records: &Records) -> Vec<String> {
 
 /// An expectation that starts with `! ` is a part of a reject's reason.
 #[track_caller]
-fn assert_outcome(found: &str, expected: &str, case: impl std::fmt::Debug) {
+pub fn assert_outcome(found: &str, expected: &str, case: impl std::fmt::Debug) {
     match expected.strip_prefix("! ") {
         Some(part) => {
             assert!(found.starts_with("! ") && found.contains(part), "{case:?} gave `{found}`, not `{expected}`")
