@@ -109,7 +109,7 @@ impl Layout {
         &self.column_history
     }
 
-    pub(crate) fn upsert(&self) -> Option<&Upsert> {
+    pub fn upsert(&self) -> Option<&Upsert> {
         if let Mode::Upsert(upsert) = &self.table.mode { Some(upsert) } else { None }
     }
 
