@@ -148,11 +148,7 @@ impl Staging {
 
     fn apply(&self, lane: u32, rows: Rows, chunk: &DecodedChunk) -> Result<()> {
         // Only a merge can find more wrong with rows that have passed their checks.
-        if self
-            .group
-            .layout()
-            .upsert()
-            .is_some_and(|upsert| upsert.partial.is_some() || !upsert.post_merge_transforms.is_empty())
+        if matches!(&self.run.definition.spec.mode, Mode::Upsert(upsert) if upsert.partial.is_some())
             && let Some((record, reason)) = self.group.rehearse(rows.clone())?.into_iter().min()
         {
             return Err(chunk.error_at(record, reason).into());
