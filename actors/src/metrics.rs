@@ -6,6 +6,7 @@ use prometheus::{
     TextEncoder, exponential_buckets,
 };
 
+use crate::storage::CacheUsage;
 use crate::table::TableStatus;
 
 const NAMESPACE: &str = "gamay";
@@ -94,7 +95,7 @@ impl Metrics {
     }
 
     /// Gauges are made for each scrape, so none outlives its table.
-    pub fn render(&self, tables: &[TableStatus], memory: &crate::memory::Memory) -> String {
+    pub fn render(&self, tables: &[TableStatus], memory: &crate::memory::Memory, cache: CacheUsage) -> String {
         let gauges = Registry::new();
         for (name, help, read) in TABLE_GAUGES {
             let gauge = registered(&gauges, IntGaugeVec::new(options(name, help), &["table"]));
@@ -103,9 +104,13 @@ impl Metrics {
         for (name, help, bytes) in [
             ("ingest_memory_bytes", "Size of all key maps and consuming segments", memory.used()),
             ("ingest_memory_limit_bytes", "The part of --memory that they may use", memory.budget),
+            ("cache_bytes", "Size of the local copies of a remote deep store's columns", cache.bytes as usize),
+            ("cache_limit_bytes", "The size that --cache allows them", cache.limit as usize),
         ] {
             registered(&gauges, IntGauge::with_opts(options(name, help))).set(bytes as i64);
         }
+        let misses = options("cache_misses_total", "Downloads of a column, header or footer from the deep store");
+        registered(&gauges, IntCounter::with_opts(misses)).inc_by(cache.misses);
         TextEncoder::new().encode_to_string(&[self.registry.gather(), gauges.gather()].concat()).expect(STATIC)
     }
 }

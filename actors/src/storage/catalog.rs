@@ -1,5 +1,6 @@
 //! The node's own notes, in sled. Its flush is no fsync, so nothing here is needed to bring a table back.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,25 @@ pub(crate) struct Catalog {
     commits: sled::Tree,
     /// By a rising number.
     jobs: sled::Tree,
+    cached: sled::Tree,
+}
+
+/// By file name: when each cached piece was last used.
+pub(crate) struct CacheUses(sled::Tree);
+
+impl CacheUses {
+    pub fn take_all(&self) -> Result<HashMap<String, u64>> {
+        let read = |(name, time): (sled::IVec, sled::IVec)| {
+            Some((String::from_utf8(name.to_vec()).ok()?, u64::from_be_bytes(*time.first_chunk()?)))
+        };
+        let uses = self.0.iter().flatten().filter_map(read).collect();
+        Ok(self.0.clear().map(|()| uses)?)
+    }
+
+    /// `None` for a piece that is gone. A note that is lost only changes what is evicted first after a restart.
+    pub fn note(&self, name: &str, used_at: Option<u64>) {
+        _ = used_at.map_or_else(|| self.0.remove(name), |time| self.0.insert(name, &time.to_be_bytes()));
+    }
 }
 
 impl Catalog {
@@ -58,12 +78,17 @@ impl Catalog {
                 result => break result?,
             }
         };
-        let catalog = Self { commits: database.open_tree("commits")?, jobs: database.open_tree("jobs")?, database };
+        let [commits, jobs, cached] = ["commits", "jobs", "cached"].map(|name| database.open_tree(name));
+        let catalog = Self { commits: commits?, jobs: jobs?, cached: cached?, database };
         let jobs = catalog.jobs.iter().values().filter_map(|job| serde_json::from_slice::<CommitJob>(&job.ok()?).ok());
         for job in jobs.filter(|job| job.state == JobState::Running) {
             catalog.save_job(&CommitJob { state: JobState::Failed(NodeError::Stopped.to_string()), ..job })?;
         }
         Ok(catalog)
+    }
+
+    pub fn cache_uses(&self) -> CacheUses {
+        CacheUses(self.cached.clone())
     }
 
     /// 0 if this node knows of none.

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use url::Url;
 
+use super::cache::Cache;
+use super::cloud;
+use super::files::FilesInUse;
+use super::remote::{Remote, has_conditional_puts};
 use crate::error::{NodeError, Result};
 
 const FORMAT: u32 = 1;
@@ -27,35 +29,52 @@ struct Envelope<'a> {
 }
 
 #[derive(Clone)]
+pub(super) enum Place {
+    /// Its files are written and mapped in place.
+    Directory(PathBuf),
+    Remote(Arc<Remote>),
+}
+
+#[derive(Clone)]
 pub(crate) struct DeepStore {
     pub objects: Arc<dyn ObjectStore>,
-    /// Set if the store is a directory, whose files are then written and mapped in place.
-    pub directory: Option<PathBuf>,
+    pub(super) place: Place,
+    pub(super) in_use: Arc<FilesInUse>,
 }
 
 impl DeepStore {
-    /// `location` is a directory or a URL. Cloud stores take their settings from the usual environment variables.
-    pub fn connect(location: &str) -> Result<Self> {
-        let refuse = |cause: &dyn std::fmt::Display| NodeError::DeepStoreUrl {
-            url: location.to_owned(),
-            cause: cause.to_string(),
-        };
+    /// `location` is a directory or a URL. Only a remote store opens a cache.
+    pub async fn connect(location: &str, open_cache: impl FnOnce() -> Result<Cache>) -> Result<Self> {
         if !location.contains("://") {
             return Self::in_directory(LocalPath::new(location));
         }
-        let url = Url::parse(location).map_err(|cause| refuse(&cause))?;
+        let url = cloud::parse_url(location)?;
+        let refuse = |cause: &str| NodeError::DeepStoreUrl { url: url.to_string(), cause: cause.to_owned() };
         if url.scheme() == "file" {
-            return Self::in_directory(&url.to_file_path().map_err(|()| refuse(&"write it as file:///absolute/path"))?);
+            return Self::in_directory(&url.to_file_path().map_err(|()| refuse("write it as file:///absolute/path"))?);
         }
-        let settings = std::env::vars().map(|(name, value)| (name.to_ascii_lowercase(), value));
-        let (store, prefix) = object_store::parse_url_opts(&url, settings).map_err(|cause| refuse(&cause))?;
-        Ok(Self { objects: Arc::new(PrefixStore::new(store, prefix)), directory: None })
+        // This client's connections would belong to the calling thread.
+        if !has_conditional_puts(&*cloud::client(&url)?).await.map_err(|cause| refuse(&with_causes(&cause)))? {
+            return Err(refuse(
+                "it does not honour conditional puts, without which two nodes could both commit; use a store that does",
+            ));
+        }
+        let remote = Arc::new(Remote::start(cloud::client(&url)?, open_cache()?));
+        Ok(Self { objects: cloud::client(&url)?, place: Place::Remote(remote), in_use: Arc::default() })
     }
 
     pub fn in_directory(directory: &LocalPath) -> Result<Self> {
         std::fs::create_dir_all(directory).map_err(NodeError::file(directory))?;
         let store = LocalFileSystem::new_with_prefix(directory)?.with_fsync(true);
-        Ok(Self { objects: Arc::new(store), directory: Some(directory.to_owned()) })
+        Ok(Self { objects: Arc::new(store), place: Place::Directory(directory.to_owned()), in_use: Arc::default() })
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        if let Place::Remote(remote) = &self.place { Some(remote) } else { None }
+    }
+
+    pub(super) fn forget_cached(&self, is_gone: impl Fn(&Path) -> bool) {
+        self.remote().inspect(|remote| remote.cache.forget(is_gone));
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
@@ -105,6 +124,15 @@ impl DeepStore {
             }
         }
         Ok(())
+    }
+}
+
+/// The client's own message leaves out why a request could not be sent, such as a certificate that is not trusted.
+fn with_causes(error: &dyn std::error::Error) -> String {
+    let (text, root) = (error.to_string(), std::iter::successors(error.source(), |cause| cause.source()).last());
+    match root.map(ToString::to_string).filter(|root| !text.contains(root)) {
+        Some(root) => format!("{text}: {root}"),
+        None => text,
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::DeepStore;
+use super::deep_store::Place;
 use crate::error::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +59,9 @@ impl DeepStore {
         for table in tables.extract_if(.., |table| dropped.contains(&table.id)).collect::<Vec<_>>() {
             self.drop_table(&table).await?;
         }
+        // Another node may have dropped a table while this one was down.
+        let folders: Vec<_> = tables.iter().map(TableEntry::data_path).collect();
+        self.forget_cached(|object| !folders.iter().any(|folder| object.prefix_matches(folder)));
         Ok(tables)
     }
 
@@ -82,7 +86,8 @@ impl DeepStore {
 
     pub async fn purge_table(&self, table: Uuid) -> Result<()> {
         self.delete(self.list(&data_path(table)).await?).await?;
-        if let Some(directory) = &self.directory {
+        self.forget_cached(|object| object.prefix_matches(&data_path(table)));
+        if let Place::Directory(directory) = &self.place {
             // Only empty folders and unfinished writes are left.
             _ = tokio::fs::remove_dir_all(directory.join(data_path(table).as_ref())).await;
         }

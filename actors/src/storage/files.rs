@@ -1,23 +1,24 @@
 //! A key group's segment and liveness files: written once, mapped, and removed when nothing names them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::{Path as LocalPath, PathBuf};
+use std::path::Path as LocalPath;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use futures::TryStreamExt;
-use gamay_segment::{Layout, Rewrite, Rewritten, Segment};
+use gamay_segment::{FileSource, Layout, Rewrite, Rewritten, Segment, SegmentError};
+use gamay_spec::Mode;
 use object_store::ObjectStoreExt;
-use object_store::buffered::BufWriter as ObjectWriter;
 use object_store::path::Path;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
 
 use super::DeepStore;
+use super::deep_store::Place;
+use super::mapped::map;
+use super::remote::{Remote, RemoteFile};
 use crate::error::{NodeError, Result};
 
 /// `{epoch}-{serial}.{kind}`. No two writers ever choose the same one.
@@ -35,34 +36,38 @@ impl FileName {
     }
 }
 
-pub(crate) struct GroupFiles {
-    store: DeepStore,
-    folder: Path,
-    /// The deep store's own folder if it is local, or else this node's copies.
-    local: PathBuf,
-    epoch: u64,
-    serial: AtomicU64,
-    /// The files that are being written, or that a segment still reads.
-    in_use: Mutex<HashMap<FileName, Weak<()>>>,
-}
+/// The files that are being written, or that a segment still reads. It outlasts a table's restarts, as readers do.
+#[derive(Default)]
+pub(super) struct FilesInUse(Mutex<HashMap<Path, Weak<()>>>);
 
-/// A mapped file, which counts as in use until this is dropped.
-struct Mapped {
-    map: memmap2::Mmap,
-    _use: Arc<()>,
-}
+impl FilesInUse {
+    fn hold(&self, path: Path) -> Arc<()> {
+        let mut files = self.0.lock();
+        let users = files.entry(path).or_default();
+        let held = users.upgrade().unwrap_or_default();
+        *users = Arc::downgrade(&held);
+        held
+    }
 
-impl AsRef<[u8]> for Mapped {
-    fn as_ref(&self) -> &[u8] {
-        &self.map
+    fn now(&self) -> HashSet<Path> {
+        let mut files = self.0.lock();
+        files.retain(|_, users| users.strong_count() > 0);
+        files.keys().cloned().collect()
     }
 }
 
+pub(crate) struct GroupFiles {
+    store: DeepStore,
+    folder: Path,
+    epoch: u64,
+    serial: AtomicU64,
+    /// Segments that are written, and have yet to reach a remote store.
+    unsent: Mutex<HashMap<FileName, Arc<Bytes>>>,
+}
+
 impl GroupFiles {
-    pub fn new(store: DeepStore, group: &Path, cache: &LocalPath, epoch: u64) -> Self {
-        let folder = group.clone().join("files");
-        let local = store.directory.as_deref().unwrap_or(cache).join(folder.as_ref());
-        Self { store, folder, local, epoch, serial: AtomicU64::new(0), in_use: Mutex::default() }
+    pub fn new(store: DeepStore, group: &Path, epoch: u64) -> Self {
+        Self { store, folder: group.clone().join("files"), epoch, serial: AtomicU64::new(0), unsent: Mutex::default() }
     }
 
     pub fn new_name(&self, kind: &str) -> FileName {
@@ -73,72 +78,73 @@ impl GroupFiles {
         self.folder.clone().join(name.0.as_str())
     }
 
-    fn hold(&self, name: &FileName) -> Arc<()> {
-        let held = Arc::new(());
-        self.in_use.lock().insert(name.clone(), Arc::downgrade(&held));
-        held
-    }
-
     /// Blocks. Where the deep store is local, the segment is durable when this returns.
     pub fn write_segment(&self, layout: &Arc<Layout>, rewrite: &mut Rewrite) -> Result<(Rewritten, Arc<Segment>)> {
         let name = self.new_name("seg");
-        let (path, held) = (self.local.join(&name.0), self.hold(&name));
-        let mut write = || -> Result<_> {
-            let is_new_folder = !self.local.is_dir();
-            std::fs::create_dir_all(&self.local).map_err(NodeError::file(&self.local))?;
-            let mut file = BufWriter::with_capacity(256 << 10, File::create(&path).map_err(NodeError::file(&path))?);
-            let rewritten = rewrite.write(&mut file)?;
-            file.flush().map_err(NodeError::file(&path))?;
-            // The file, its folder's entry for it, and the entry for a folder that was just made.
-            for durable in
-                path.ancestors().take(2 + usize::from(is_new_folder)).filter(|_| self.store.directory.is_some())
-            {
-                File::open(durable).and_then(|file| file.sync_all()).map_err(NodeError::file(durable))?;
+        let held = self.store.in_use.hold(self.path(&name));
+        match &self.store.place {
+            Place::Directory(directory) => {
+                let path = directory.join(self.path(&name).as_ref());
+                let rewritten = write_durably(&path, rewrite).inspect_err(|_| _ = std::fs::remove_file(&path))?;
+                Ok((rewritten, open_in_place(layout, &name, &path, held)?))
             }
-            Ok(rewritten)
-        };
-        let rewritten = write().inspect_err(|_| _ = std::fs::remove_file(&path))?;
-        Ok((rewritten, self.map(layout, &name, held)?))
+            Place::Remote(remote) => {
+                let file = remote.cache.scratch_file()?;
+                let rewritten = write(&file, rewrite)?;
+                let whole = Arc::new(map(&file, held).map_err(SegmentError::Io)?);
+                let source = self.remote_file(remote, &name, whole.len(), Arc::downgrade(&whole));
+                let segment = open(layout, &name, source)?;
+                // Reading the columns copies them into the cache.
+                let mut columns = (0..layout.table.columns.len()).chain(resident_columns(layout));
+                columns.try_for_each(|column| segment.column(column).map(drop))?;
+                self.unsent.lock().insert(name, whole);
+                Ok((rewritten, segment))
+            }
+        }
     }
 
-    fn map(&self, layout: &Arc<Layout>, name: &FileName, held: Arc<()>) -> Result<Arc<Segment>> {
-        let path = self.local.join(&name.0);
-        #[allow(unsafe_code)]
-        // SAFETY: a segment file is never changed once written, and removing it leaves a map of it valid.
-        let map =
-            File::open(&path).and_then(|file| unsafe { memmap2::Mmap::map(&file) }).map_err(NodeError::file(&path))?;
-        let name = format!("{}__{}", layout.table.name, name.0.trim_end_matches(".seg"));
-        Ok(Arc::new(Segment::open(layout.clone(), &name, Bytes::from_owner(Mapped { map, _use: held }))?))
+    fn remote_file(&self, remote: &Arc<Remote>, name: &FileName, size: usize, unsent: Weak<Bytes>) -> RemoteFile {
+        let held = self.store.in_use.hold(self.path(name));
+        RemoteFile { remote: remote.clone(), object: Arc::new(self.path(name)), size, unsent, _use: held }
     }
 
     /// Makes a segment from [`GroupFiles::write_segment`] durable.
     pub async fn upload(&self, segment: &Segment) -> Result<()> {
-        if self.store.directory.is_some() {
-            return Ok(());
-        }
         let name = FileName::of_segment(segment);
-        let (path, mut writer) =
-            (self.local.join(&name.0), ObjectWriter::new(self.store.objects.clone(), self.path(&name)));
-        let copy = async {
-            let mut file = tokio::io::BufReader::with_capacity(1 << 20, tokio::fs::File::open(&path).await?);
-            tokio::io::copy_buf(&mut file, &mut writer).await?;
-            writer.shutdown().await
-        };
-        copy.await.map_err(NodeError::file(self.path(&name).as_ref()))
+        let whole = self.unsent.lock().get(&name).map(|whole| Bytes::clone(whole));
+        if let Some((remote, whole)) = self.store.remote().zip(whole) {
+            remote.upload(self.path(&name), whole).await?;
+            self.unsent.lock().remove(&name);
+        }
+        Ok(())
     }
 
     pub async fn open_segment(&self, layout: &Arc<Layout>, name: &FileName, bytes: u64) -> Result<Arc<Segment>> {
-        let (path, held) = (self.local.join(&name.0), self.hold(name));
-        if self.store.directory.is_none() && !path.metadata().is_ok_and(|file| file.len() == bytes) {
-            tokio::fs::create_dir_all(&self.local).await.map_err(NodeError::file(&self.local))?;
-            let mut file = tokio::fs::File::create(&path).await.map_err(NodeError::file(&path))?;
-            let mut chunks = self.store.objects.get(&self.path(name)).await?.into_stream();
-            while let Some(chunk) = chunks.try_next().await? {
-                file.write_all(&chunk).await.map_err(NodeError::file(&path))?;
+        let path = self.path(name);
+        let remote = match &self.store.place {
+            Place::Remote(remote) => remote,
+            Place::Directory(directory) => {
+                return open_in_place(layout, name, &directory.join(path.as_ref()), self.store.in_use.hold(path));
             }
-            file.flush().await.map_err(NodeError::file(&path))?;
+        };
+        let fetch = || {
+            let source = self.remote_file(remote, name, bytes as usize, Weak::new());
+            let (layout, name) = (layout.clone(), name.clone());
+            tokio::task::spawn_blocking(move || {
+                let segment = open(&layout, &name, source)?;
+                // Recovery needs these, and here several segments fetch theirs at once.
+                resident_columns(&layout).into_iter().try_for_each(|column| segment.column(column).map(drop))?;
+                Ok(segment)
+            })
+        };
+        match fetch().await? {
+            // It may be only the cached header or footer that is wrong.
+            Err(NodeError::Segment(SegmentError::Damaged { .. } | SegmentError::NewerFormat { .. })) => {
+                remote.cache.forget(|object| *object == path);
+                fetch().await?
+            }
+            opened => opened,
         }
-        self.map(layout, name, held)
     }
 
     pub async fn put(&self, name: &FileName, bytes: Bytes) -> Result<()> {
@@ -152,19 +158,61 @@ impl GroupFiles {
 
     /// All that are stored, each with whether it is in use here. Those of later owners are left out.
     pub async fn list(&self) -> Result<Vec<(FileName, bool)>> {
-        let paths = self.store.list(&self.folder).await?;
-        let names = paths.iter().filter_map(|path| Some(FileName(path.filename()?.to_owned())));
-        let mut in_use = self.in_use.lock();
-        in_use.retain(|_, users| users.strong_count() > 0);
-        let ours = names.filter(|name| name.epoch().is_some_and(|epoch| epoch <= self.epoch));
-        Ok(ours.map(|name| (name.clone(), in_use.contains_key(&name))).collect())
+        let stored: HashSet<_> = self.store.list(&self.folder).await?.into_iter().collect();
+        let in_use = self.store.in_use.now();
+        // Another owner may have deleted files while this node was down.
+        self.store.forget_cached(|object| {
+            object.prefix_matches(&self.folder) && !stored.contains(object) && !in_use.contains(object)
+        });
+        let files =
+            stored.iter().filter_map(|path| Some((FileName(path.filename()?.to_owned()), in_use.contains(path))));
+        Ok(files.filter(|(name, _)| name.epoch().is_some_and(|epoch| epoch <= self.epoch)).collect())
     }
 
-    /// Deletes files and manifests, and the local copies of the files.
+    /// Deletes files and manifests, and what the cache has of the files.
     pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
-        for name in paths.iter().filter_map(Path::filename).filter(|_| self.store.directory.is_none()) {
-            _ = tokio::fs::remove_file(self.local.join(name)).await;
-        }
+        let gone: HashSet<_> = paths.iter().collect();
+        self.store.forget_cached(|object| gone.contains(object));
         self.store.delete(paths).await
     }
+}
+
+/// The key, comparison and hidden columns, which a segment never lets go of.
+fn resident_columns(layout: &Layout) -> Vec<usize> {
+    let table = &layout.table;
+    match &table.mode {
+        Mode::Append => Vec::new(),
+        Mode::Dedup { ttl } => table.primary_key.iter().copied().chain(ttl.map(|(column, _)| column)).collect(),
+        Mode::Upsert(upsert) => {
+            let hidden = (table.columns.len()..).take(2 + usize::from(upsert.partial.is_some()));
+            table.primary_key.iter().chain(&upsert.comparison_columns).copied().chain(hidden).collect()
+        }
+    }
+}
+
+fn write(file: &File, rewrite: &mut Rewrite) -> Result<Rewritten> {
+    let mut file = BufWriter::with_capacity(256 << 10, file);
+    let rewritten = rewrite.write(&mut file)?;
+    file.flush().map_err(SegmentError::Io)?;
+    Ok(rewritten)
+}
+
+fn write_durably(path: &LocalPath, rewrite: &mut Rewrite) -> Result<Rewritten> {
+    let new_folder = path.parent().filter(|folder| !folder.is_dir());
+    new_folder.map(|folder| std::fs::create_dir_all(folder).map_err(NodeError::file(folder))).transpose()?;
+    let rewritten = write(&File::create(path).map_err(NodeError::file(path))?, rewrite)?;
+    // The file, its folder's entry for it, and the entry for a folder that was just made.
+    for durable in path.ancestors().take(2 + usize::from(new_folder.is_some())) {
+        File::open(durable).and_then(|file| file.sync_all()).map_err(NodeError::file(durable))?;
+    }
+    Ok(rewritten)
+}
+
+fn open_in_place(layout: &Arc<Layout>, name: &FileName, path: &LocalPath, held: Arc<()>) -> Result<Arc<Segment>> {
+    open(layout, name, File::open(path).and_then(|file| map(&file, held)).map_err(NodeError::file(path))?)
+}
+
+fn open(layout: &Arc<Layout>, name: &FileName, file: impl FileSource + 'static) -> Result<Arc<Segment>> {
+    let name = format!("{}__{}", layout.table.name, name.0.trim_end_matches(".seg"));
+    Ok(Arc::new(Segment::open(layout.clone(), &name, file)?))
 }

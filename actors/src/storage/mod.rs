@@ -1,6 +1,7 @@
 //! What is kept, and where. The deep store is the truth:
 //!
 //! ```text
+//! probe                                           in a cloud: tests conditional puts, and that it is up
 //! schemas/{name}.json
 //! tables/{name}.json                              id, config and whether it is paused
 //! dropped/{id}                                    a drop that has yet to remove all its files
@@ -10,12 +11,17 @@
 //! data/{id}/group-{n}/files/{epoch}-{serial}.live which of their rows are winners
 //! ```
 
+mod cache;
 mod catalog;
+mod cloud;
 mod deep_store;
 mod definitions;
 mod files;
 mod manifest;
+mod mapped;
+mod remote;
 
+pub(crate) use cache::{Cache, CacheUsage};
 pub(crate) use catalog::Catalog;
 pub use catalog::{CommitJob, JobState};
 pub(crate) use deep_store::DeepStore;

@@ -65,7 +65,7 @@ impl Run {
         let folder = entry.data_path().join("group-0");
         let manifests = Manifests::new(services.store.clone(), &folder);
         let manifest = manifests.take_over(services.catalog.last_commit(entry.id)?).await?;
-        let files = GroupFiles::new(services.store.clone(), &folder, &services.cache_dir, manifest.epoch);
+        let files = GroupFiles::new(services.store.clone(), &folder, manifest.epoch);
         let layout = definition.layout(manifest.column_history.clone())?;
         let segments = [
             open_segments(&services, &files, &layout, &manifest.segments).await?,

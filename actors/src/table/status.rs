@@ -180,6 +180,7 @@ impl Table {
         }
         let mut errors: Vec<_> = shared.problems.messages.lock().values().cloned().collect();
         errors.dedup();
+        errors.extend(shared.services.store.remote().and_then(|remote| remote.outage()));
         let (serving, segments, spec) = (self.serving().ok(), self.segments(), self.spec());
         let usage = serving.as_ref().map(|group| group.usage()).unwrap_or_default();
         let state = match run.zip(serving).is_some_and(|(run, serving)| Arc::ptr_eq(&run.group, &serving)) {
