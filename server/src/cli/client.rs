@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::http::{Method, Request, StatusCode};
+use ureq::http::{Method, Request, Response, StatusCode};
+use ureq::{AsSendBody, Body};
 use url::Url;
 
 pub const DEFAULT_SERVER: &str = "http://127.0.0.1:9000";
@@ -66,20 +67,40 @@ impl Client {
     }
 
     pub fn send<T: DeserializeOwned>(&self, method: Method, url: Url, body: &str) -> Result<T> {
-        let request = Request::builder().method(method).uri(url.as_str()).header("content-type", "application/json");
-        let reply = self.agent.run(request.body(body)?).and_then(|reply| {
-            let (head, body) = reply.into_parts();
-            Ok((head.status, body.into_with_config().read_to_vec()?))
-        });
-        let (status, body) = reply.map_err(|error| {
-            anyhow!("no answer from {} ({error}); start `gamay serve`, or name the server with --server", self.origin())
-        })?;
-        let not_gamay = || format!("{} gave a {status} reply that is not Gamay's; check --server", self.origin());
+        let reply = self.exchange(method, url, "application/json", body)?;
+        let (status, body) = (reply.status(), self.read(reply)?);
+        serde_json::from_slice(&body).with_context(|| self.not_gamay(status))
+    }
+
+    /// For bodies that are streamed. It gives only a successful reply.
+    pub fn exchange(
+        &self,
+        method: Method,
+        url: Url,
+        content_type: &str,
+        body: impl AsSendBody,
+    ) -> Result<Response<Body>> {
+        let request = Request::builder().method(method).uri(url.as_str()).header("content-type", content_type);
+        let reply = self.agent.run(request.body(body)?).map_err(|error| self.no_answer(error))?;
+        let status = reply.status();
         if status.is_success() {
-            return serde_json::from_slice(&body).with_context(not_gamay);
+            return Ok(reply);
         }
-        let error: Value = serde_json::from_slice(&body).unwrap_or_default();
-        Err(Refusal { status, message: error["error"].as_str().map_or_else(not_gamay, str::to_owned) }.into())
+        let error: Value = serde_json::from_slice(&self.read(reply)?).unwrap_or_default();
+        Err(Refusal { status, message: error["error"].as_str().map_or_else(|| self.not_gamay(status), str::to_owned) }
+            .into())
+    }
+
+    fn read(&self, reply: Response<Body>) -> Result<Vec<u8>> {
+        reply.into_body().into_with_config().read_to_vec().map_err(|error| self.no_answer(error))
+    }
+
+    fn no_answer(&self, error: ureq::Error) -> anyhow::Error {
+        anyhow!("no answer from {} ({error}); start `gamay serve`, or name the server with --server", self.origin())
+    }
+
+    fn not_gamay(&self, status: StatusCode) -> String {
+        format!("{} gave a {status} reply that is not Gamay's; check --server", self.origin())
     }
 }
 

@@ -1,7 +1,10 @@
 //! The command line. Every command but `serve` is a client of the HTTP API.
 
 mod client;
+mod export;
+mod import;
 mod output;
+mod progress;
 mod quickstart;
 mod shell;
 mod sql;
@@ -38,6 +41,10 @@ pub enum Command {
     Sql(sql::Sql),
     /// Create, inspect and control tables
     Table(table::Table),
+    /// Load files into a table, all or nothing
+    Import(Box<import::Import>),
+    /// Write a table or a query's rows to a file
+    Export(export::Export),
 }
 
 impl Command {
@@ -47,6 +54,8 @@ impl Command {
             Self::Serve { data_dir, options } => serve::run(&data_dir, options, "info", |_| std::future::pending()),
             Self::Sql(command) => command.run(),
             Self::Table(command) => command.run(),
+            Self::Import(command) => command.run(),
+            Self::Export(command) => command.run(),
         }
     }
 }

@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::{Map, json};
 use tokio::sync::mpsc;
 
-use super::error::{ApiError, Result};
-use super::query::status_of;
-use super::{Reply, body, resource};
+use crate::http::error::{ApiError, Result};
+use crate::http::query::status_of;
+use crate::http::{Reply, body, resource};
 
 pub const QUERY_ID: &str = "x-gamay-query-id";
 /// An import holds its table's turn, so a client may not go silent for good.
@@ -39,9 +39,11 @@ async fn import(node: ThinData<Node>, asked: Query<ImportParameters>, request: H
     let (sender, upload) = mpsc::channel(16);
     let import = async {
         let settings = asked.batch_config_map_str.as_deref().map_or(Ok(Map::new()), serde_json::from_str);
-        let settings = settings.map_err(|error| ApiError::bad_request(format!("batchConfigMapStr is no JSON object: {error}")))?;
+        let settings =
+            settings.map_err(|error| ApiError::bad_request(format!("batchConfigMapStr is no JSON object: {error}")))?;
         let options = FileOptions::parse(&settings).map_err(|error| ApiError::bad_request(error.to_string()))?;
-        Ok::<_, ApiError>(node.table(&asked.table_name_with_type)?.import(options, upload).await?)
+        // Of a hybrid table, files go to the OFFLINE side.
+        Ok::<_, ApiError>(node.tables_named(&asked.table_name_with_type)?.remove(0).import(options, upload).await?)
     };
     // A refused upload is still read to its end, as many clients read no reply until they have sent all.
     let (sent, imported) = tokio::join!(forward(Multipart::new(request.headers(), payload), sender), import);
@@ -63,7 +65,9 @@ async fn forward(mut form: Multipart, sender: mpsc::Sender<Upload>) -> Result<()
     Ok(())
 }
 
-async fn next<T>(items: &mut (impl Stream<Item = std::result::Result<T, impl std::fmt::Display>> + Unpin)) -> Result<Option<T>> {
+async fn next<T>(
+    items: &mut (impl Stream<Item = std::result::Result<T, impl std::fmt::Display>> + Unpin),
+) -> Result<Option<T>> {
     let silent = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("nothing came for {LONGEST_SILENCE:?}"));
     let item = tokio::time::timeout(LONGEST_SILENCE, items.try_next()).await.map_err(silent)?;
     item.map_err(|error| ApiError::bad_request(format!("the body is not a whole multipart/form-data form: {error}")))
@@ -78,7 +82,8 @@ struct Export {
 /// A query that fails after its first rows breaks the connection. `system.queries` then has the reason, by its id.
 async fn export(queries: ThinData<Queries>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
     let Export { sql } = body::parse(&body::read(&request, payload, body::MAX_JSON_BYTES).await?)?;
-    let query = Request { sql, options: EXPORT_OPTIONS.to_owned(), meanings: Meanings::SingleStage, parameters: Vec::new() };
+    let query =
+        Request { sql, options: EXPORT_OPTIONS.to_owned(), meanings: Meanings::SingleStage, parameters: Vec::new() };
     let refusal = |error: QueryError| ApiError::new(status_of(error.code), error.message);
     let mut batches = queries.stream(query, "http").await.map_err(refusal)?;
     let (id, first) = (batches.id(), batches.try_next().await.map_err(refusal)?);
@@ -91,7 +96,10 @@ async fn export(queries: ThinData<Queries>, request: HttpRequest, payload: Paylo
         }
         Ok::<_, ApiError>(Bytes::from(std::mem::take(writer.get_mut())))
     });
-    Ok(HttpResponse::Ok().content_type("application/vnd.apache.arrow.stream").insert_header((QUERY_ID, id)).streaming(encoded))
+    Ok(HttpResponse::Ok()
+        .content_type("application/vnd.apache.arrow.stream")
+        .insert_header((QUERY_ID, id))
+        .streaming(encoded))
 }
 
 fn unwritable(error: arrow::error::ArrowError) -> ApiError {

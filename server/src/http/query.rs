@@ -1,5 +1,8 @@
 //! Pinot's query routes. A client that leaves drops its handler, which cancels the query.
 
+#[path = "files.rs"]
+mod files;
+
 use actix_web::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use actix_web::http::{Method, StatusCode};
 use actix_web::web::{self, Payload, ServiceConfig, ThinData};
@@ -21,6 +24,7 @@ pub fn routes(config: &mut ServiceConfig) {
         let handler = move |queries, request, payload| query(queries, request, payload, meanings);
         config.service(resource(path).post(handler).get(handler));
     }
+    files::routes(config);
 }
 
 #[derive(Deserialize)]
@@ -53,7 +57,7 @@ async fn query(
         .body(response.json))
 }
 
-fn status_of(code: ErrorCode) -> StatusCode {
+pub fn status_of(code: ErrorCode) -> StatusCode {
     match code {
         ErrorCode::Request
         | ErrorCode::Parse

@@ -18,7 +18,6 @@ use ureq::http::Method;
 use super::client::{Client, ServerOption};
 use super::output::say;
 use super::progress::Progress;
-use crate::http::QUERY_ID;
 
 /// Parquet keeps a row group in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 128 << 20;
@@ -57,7 +56,11 @@ impl Export {
             _ => bail!("end the file's name in .parquet, .csv or .jsonl, or give --format"),
         };
         let is_query = source.contains(char::is_whitespace);
-        let sql = if is_query { source } else { format!("SELECT * FROM \"{}\"", source.replace('"', "\"\"").replace('.', "\".\"")) };
+        let sql = if is_query {
+            source
+        } else {
+            format!("SELECT * FROM \"{}\"", source.replace('"', "\"\"").replace('.', "\".\""))
+        };
         if file == Path::new("-") {
             return export(&client, &sql, format, io::stdout()).map(drop);
         }
@@ -79,8 +82,9 @@ impl Export {
 
 fn export(client: &Client, sql: &str, format: Format, out: impl Write + Send) -> Result<usize> {
     let request = json!({ "sql": sql }).to_string();
-    let (head, body) = client.exchange(Method::POST, client.url(&["query", "arrow"]), "application/json", request)?.into_parts();
-    let id = head.headers.get(QUERY_ID).and_then(|id| id.to_str().ok()?.parse().ok());
+    let (head, body) =
+        client.exchange(Method::POST, client.url(&["query", "arrow"]), "application/json", request)?.into_parts();
+    let id = head.headers.get("x-gamay-query-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let broken = |error| match id.and_then(|id| logged_error(client, id)) {
         Some(reason) => anyhow!("{reason}"),
         None => anyhow!("the reply broke off before its last row: {error}"),

@@ -24,7 +24,8 @@ pub struct Form {
 impl Form {
     pub fn new(schemas: Vec<Source>, files: Vec<Source>) -> Self {
         let field = |name| move |source| (name, source);
-        let parts: VecDeque<(_, Source)> = schemas.into_iter().map(field("schema")).chain(files.into_iter().map(field("file"))).collect();
+        let parts: VecDeque<(_, Source)> =
+            schemas.into_iter().map(field("schema")).chain(files.into_iter().map(field("file"))).collect();
         Self {
             boundary: format!("{:032x}", rand::random::<u128>()),
             total: parts.iter().map(|(_, source)| source.bytes).sum(),
@@ -55,7 +56,10 @@ impl Form {
                 continue;
             };
             let name = source.name.replace(|char: char| char.is_control() || matches!(char, '"' | '\\'), "_");
-            let head = format!("--{}\r\nContent-Disposition: form-data; name=\"{field}\"; filename=\"{name}\"\r\n\r\n", self.boundary);
+            let head = format!(
+                "--{}\r\nContent-Disposition: form-data; name=\"{field}\"; filename=\"{name}\"\r\n\r\n",
+                self.boundary
+            );
             let content = source.open().with_context(|| format!("cannot open `{}`", source.name))?;
             self.current = (Box::new(Cursor::new(head).chain(content).chain(&b"\r\n"[..])), source.name);
         }

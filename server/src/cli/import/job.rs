@@ -46,7 +46,8 @@ struct TableSpec {
 impl Job {
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read `{}`", path.display()))?;
-        let spec: Spec = serde_norway::from_str(&text).with_context(|| format!("`{}` is no job spec", path.display()))?;
+        let spec: Spec =
+            serde_norway::from_str(&text).with_context(|| format!("`{}` is no job spec", path.display()))?;
         ensure!(
             spec.job_type.is_none_or(|job_type| job_type.starts_with("SegmentCreation")),
             "the job only pushes Pinot's segments, which Gamay does not read; import the files they were made from"
@@ -76,7 +77,10 @@ fn keep(files: &mut Vec<Source>, pattern: &str, matching: bool) -> Result<()> {
     let invalid = || format!("`{pattern}` is no valid pattern");
     match pattern.split_once(':') {
         Some(("glob", glob)) => {
-            let (glob, options) = (Pattern::new(glob).with_context(invalid)?, glob::MatchOptions { require_literal_leading_dot: false, ..MATCHING });
+            let (glob, options) = (
+                Pattern::new(glob).with_context(invalid)?,
+                glob::MatchOptions { require_literal_leading_dot: false, ..MATCHING },
+            );
             files.retain(|file| glob.matches_with(&file.name, options) == matching);
         }
         Some(("regex", regex)) => {

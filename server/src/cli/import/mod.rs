@@ -112,9 +112,14 @@ impl Import {
         let mut form = Form::new(schema.unwrap_or_default(), files);
         let reply = client.exchange(Method::POST, url, &form.content_type(), SendBody::from_reader(&mut form));
         form.finish()?;
-        let Imported { files, rows, notes } = serde_json::from_reader(BufReader::new(reply?.into_body().into_reader()))?;
+        let Imported { files, rows, notes } =
+            serde_json::from_reader(BufReader::new(reply?.into_body().into_reader()))?;
         notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
         let (seconds, plural) = (started.elapsed().as_secs_f64(), |count| if count == 1 { "" } else { "s" });
-        Ok(say(format!("Imported {rows} row{} from {files} file{} into {table} in {seconds:.1} s", plural(rows), plural(files)))?)
+        Ok(say(format!(
+            "Imported {rows} row{} from {files} file{} into {table} in {seconds:.1} s",
+            plural(rows),
+            plural(files)
+        ))?)
     }
 }
