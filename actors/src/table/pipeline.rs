@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
+use gamay_query::transform::Rejects;
 use gamay_segment::{Rejected, Rows};
 use gamay_spec as spec;
 use gamay_stream_plugins::decode::{ChangeKind, Changes, Decoded, Decoder, coerce};
@@ -52,9 +53,8 @@ impl Pipeline {
     pub async fn prepare(&mut self, partition: u32, records: &Records, max_time_us: i64) -> Result<Prepared> {
         let decoded = self.decoder.decode(partition, records).await?;
         let times_us = self.times(&decoded, records, max_time_us);
-        let events =
-            decoded.changes.as_ref().map(|changes| events(changes, &decoded.records, &times_us)).unwrap_or_default();
         let Decoded { rows: batch, present, records, changes, rejects, skipped } = decoded;
+        let events = changes.as_ref().map(|changes| self.events(changes, &records, &times_us)).unwrap_or_default();
         let (kinds, unchanged) = changes.map(|changes| (changes.kinds, changes.unchanged)).unwrap_or_default();
         let erases = (!kinds.is_empty()).then(|| kinds.iter().map(|&kind| kind != ChangeKind::Put).collect());
         let mut rows = Rows { columns: batch.columns().to_vec(), present, unchanged, erases, times_us, records };
@@ -98,12 +98,8 @@ impl Pipeline {
         rejected: &mut Vec<Rejected>,
         skipped: &mut u64,
     ) -> Result<Rows> {
-        let coerce = |values: &ArrayRef, column: &spec::Column| {
-            let (values, faults) = coerce(values, column);
-            (values, faults.into_iter().map(|(row, reason)| (row as u32, reason)).collect())
-        };
-        let transformed = self.definition.transforms.apply(batch, &coerce);
-        rows.columns = transformed.rows.columns().to_vec();
+        let transformed = self.definition.transforms.apply(batch, &rows.unchanged, &coerce_rows);
+        (rows.columns, rows.unchanged) = (transformed.rows.columns().to_vec(), transformed.unchanged);
         let is_put = |row: usize| rows.erases.as_ref().is_none_or(|erases| !erases.value(row));
         let mut keep: Vec<_> = (0..rows.len()).map(|row| !(transformed.dropped.value(row) && is_put(row))).collect();
         *skipped += keep.iter().filter(|keep| !**keep).count() as u64;
@@ -113,20 +109,32 @@ impl Pipeline {
         }
         Ok(rows.select(|row| keep[row])?)
     }
+
+    fn events(&self, changes: &Changes, records: &[u32], times_us: &[i64]) -> Vec<Event> {
+        let event = |(row, kind): (usize, &ChangeKind)| {
+            let other_key = changes.other_keys.as_ref().and_then(|fields| self.key_in(fields, row));
+            let needs_values = || changes.unchanged.iter().flatten().any(|unchanged| unchanged.value(row));
+            let kind = match (kind, other_key) {
+                (ChangeKind::Truncate, _) => EventKind::Truncate,
+                (ChangeKind::MovedAway, Some(new_key)) => EventKind::MovedAway { new_key },
+                (ChangeKind::Put, Some(old_key)) if needs_values() => EventKind::MovedHere { old_key },
+                _ => return None,
+            };
+            Some(Event { record: records[row], time_us: times_us[row], kind })
+        };
+        changes.kinds.iter().enumerate().filter_map(event).collect()
+    }
+
+    /// The primary key that a row of decoded fields gives, if it gives a whole one.
+    fn key_in(&self, fields: &RecordBatch, row: usize) -> Option<Vec<ArrayRef>> {
+        fields.columns().iter().find(|field| field.is_valid(row))?;
+        let columns = self.definition.transforms.apply(&fields.slice(row, 1), &[], &coerce_rows).rows;
+        let key: Vec<_> = self.definition.spec.primary_key.iter().map(|&at| columns.column(at).clone()).collect();
+        (!key.is_empty() && key.iter().all(|part| part.is_valid(0))).then_some(key)
+    }
 }
 
-fn events(changes: &Changes, records: &[u32], times_us: &[i64]) -> Vec<Event> {
-    let event = |(row, kind): (usize, &ChangeKind)| {
-        let other_key = changes.other_keys.as_ref().filter(|keys| keys.column(0).is_valid(row));
-        let other_key = other_key.map(|keys| keys.slice(row, 1).columns().to_vec());
-        let needs_values = || changes.unchanged.iter().flatten().any(|unchanged| unchanged.value(row));
-        let kind = match (kind, other_key) {
-            (ChangeKind::Truncate, _) => EventKind::Truncate,
-            (ChangeKind::MovedAway, Some(new_key)) => EventKind::MovedAway { new_key },
-            (ChangeKind::Put, Some(old_key)) if needs_values() => EventKind::MovedHere { old_key },
-            _ => return None,
-        };
-        Some(Event { record: records[row], time_us: times_us[row], kind })
-    };
-    changes.kinds.iter().enumerate().filter_map(event).collect()
+fn coerce_rows(values: &ArrayRef, column: &spec::Column) -> (ArrayRef, Rejects) {
+    let (values, faults) = coerce(values, column);
+    (values, faults.into_iter().map(|(row, reason)| (row as u32, reason)).collect())
 }

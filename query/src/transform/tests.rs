@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::render::Row;
 
+const UNCHANGED: &str = "unchanged";
+
 fn table(transforms: &[(&str, &str)], filter: Option<&str>) -> Table {
     let field = |name, data_type| json!({"name": name, "dataType": data_type});
     let fields = [field("n", "LONG"), field("s", "STRING"), field("x", "DOUBLE")];
@@ -24,6 +26,7 @@ fn table(transforms: &[(&str, &str)], filter: Option<&str>) -> Table {
 fn decode(records: &[Value], column: &Column) -> ArrayRef {
     let text = |record: &Value| match &record[&column.name] {
         Value::Null => None,
+        Value::String(text) if text == UNCHANGED => None,
         Value::String(text) => Some(text.clone()),
         other => Some(other.to_string()),
     };
@@ -37,11 +40,20 @@ fn outcomes(transforms: &[(&str, &str)], filter: Option<&str>, records: Value) -
     let inputs = table.columns.iter().chain(planned.source_fields());
     let rows = RecordBatch::try_from_iter_with_nullable(inputs.map(|c| (&c.name, decode(records, c), true))).unwrap();
     let coerce = |values: &ArrayRef, column: &Column| (convert(values, &column.arrow_type()).unwrap(), Vec::new());
-    let Transformed { rows, dropped, rejects } = planned.apply(&rows, &coerce);
+    let placeholders = |name: &String| Some(records.iter().map(|record| record[name] == UNCHANGED).collect());
+    let unchanged: Vec<_> = rows.schema().fields().iter().map(|field| placeholders(field.name())).collect();
+    let Transformed { rows, unchanged, dropped, rejects } = planned.apply(&rows, &unchanged, &coerce);
+    let cells = |row| {
+        let mut cells = json!(Row(&rows, row));
+        for at in (0..unchanged.len()).filter(|&at| unchanged[at].as_ref().is_some_and(|rows| rows.value(row))) {
+            assert_eq!(std::mem::replace(&mut cells[at], json!(UNCHANGED)), Value::Null);
+        }
+        cells
+    };
     let outcome = |row| match rejects.iter().find(|(rejected, _)| *rejected as usize == row) {
         Some((_, why)) => json!(why),
         None if dropped.value(row) => json!("dropped"),
-        None => json!(Row(&rows, row)),
+        None => cells(row),
     };
     (0..records.len()).map(outcome).collect()
 }
@@ -148,4 +160,15 @@ fn merges_name_the_old_and_the_new_row() {
     let rows = RecordBatch::try_from_iter([column("old.total", 2), column("new.total", 3)]).unwrap();
     let merged = compile("old.total * 10 + NEW.Total + \"old.total\"", rows.schema_ref()).unwrap().evaluate(&rows);
     assert_eq!(json!(crate::render::value(&merged.unwrap(), 0)), json!(25));
+}
+
+#[test]
+fn what_is_computed_from_an_unchanged_input_is_unchanged() {
+    let transforms = [("text", "coalesce(body, 'none')"), ("s", "upper(text)"), ("n", "length(s)")];
+    let records = json!([{"body": "ab"}, {"body": UNCHANGED}, {"body": UNCHANGED, "s": "given"}, {"s": UNCHANGED}]);
+    let (kept, given) = (json!([UNCHANGED, UNCHANGED, null]), json!([5, "given", null]));
+    assert_eq!(outcomes(&transforms, None, records), json!([[2, "AB", null], kept, given, kept]));
+
+    let records = json!([{"s": UNCHANGED}, {"s": null}]);
+    assert_eq!(outcomes(&[], Some("s IS NULL"), records), json!([[null, UNCHANGED, null], "dropped"]));
 }

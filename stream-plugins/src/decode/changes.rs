@@ -11,12 +11,15 @@ use super::metadata::set_raw;
 use super::reader::{Nested, Reader, Token};
 use super::rows::Rows;
 use super::writer::{Dialect, Writer};
-use super::{BadRecord, ChangeKind, Changes, DecodeError};
+use super::{BadRecord, ChangeKind, Changes, DecodeError, SourceField};
 use crate::source::Record;
 
 pub(super) struct ChangeWriter {
-    /// The primary key's columns. Empty unless the table is an upsert table, as no other can delete a row.
-    key: Vec<usize>,
+    /// The primary key's columns, each with the fields that it is made from. Empty unless the table is an upsert
+    /// table, as no other can delete a row.
+    key: Vec<(usize, Vec<usize>)>,
+    /// The field that a bare value in a message's key stands for, if the primary key is made from just one.
+    sole_field: Option<usize>,
     is_debezium: bool,
     schemas: Schemas,
     scratch: Scratch,
@@ -28,14 +31,24 @@ pub(super) struct ChangeWriter {
 }
 
 impl ChangeWriter {
-    pub fn new(table: &Table, debezium: Option<&Debezium>, writer: &mut Writer) -> Result<Self, DecodeError> {
+    pub fn new(
+        table: &Table,
+        source_fields: &[SourceField],
+        origins: &[Vec<usize>],
+        debezium: Option<&Debezium>,
+        writer: &mut Writer,
+    ) -> Result<Self, DecodeError> {
+        let columns = table.primary_key.iter().filter(|_| matches!(table.mode, Mode::Upsert(_)));
+        let key: Vec<_> = columns.map(|&column| (column, origins[column].clone())).collect();
+        let mut fields = key.iter().flat_map(|(_, fields)| fields).copied();
         Ok(Self {
-            key: if matches!(table.mode, Mode::Upsert(_)) { table.primary_key.clone() } else { Vec::new() },
+            sole_field: fields.next().filter(|&first| fields.all(|field| field == first)),
+            key,
             is_debezium: debezium.is_some(),
             schemas: Schemas::new(debezium, writer)?,
             scratch: Scratch::default(),
             kinds: Vec::new(),
-            other_keys: Writer::new(table, &[]),
+            other_keys: Writer::new(table, source_fields),
             emitted_us: Vec::new(),
         })
     }
@@ -51,18 +64,18 @@ impl ChangeWriter {
     /// Writes a delete if the record's key holds the primary key, and else no row.
     pub fn tombstone(&mut self, writer: &mut Writer, format: &Format, record: &Record) -> Result<(), BadRecord> {
         let Some(key) = record.key.filter(|_| self.can_delete()) else { return Ok(()) };
-        let names_its_fields = match (format.key(record, key)?, self.key.as_slice()) {
+        let names_its_fields = match (format.key(record, key)?, self.sole_field) {
             // The primary key is itself `__key`, or headers.
             _ if self.has_key(&writer.rows) => false,
             (Some(message), _) => {
                 let (types, message) = self.schemas.unwrap(message, &mut writer.routes, &mut self.scratch)?;
-                read_key(writer, message, &self.key, &self.schemas.or_declared(types), &mut self.scratch)?
+                read_key(writer, message, self.sole_field, &self.schemas.or_declared(types), &mut self.scratch)?
             }
-            (None, &[column]) => {
+            (None, Some(column)) => {
                 set_raw(&mut writer.rows, column, key);
                 false
             }
-            (None, _) => false,
+            (None, None) => false,
         };
         self.keep_only_key(&mut writer.rows);
         // A key that names a column and does not fit it is a fault. One that names none may be about something else.
@@ -128,11 +141,12 @@ impl ChangeWriter {
     }
 
     fn has_key(&self, rows: &Rows) -> bool {
-        self.key.iter().all(|&column| rows.is_set(column))
+        self.key.iter().all(|(column, fields)| rows.is_set(*column) || fields.iter().all(|&field| rows.is_set(field)))
     }
 
     fn keep_only_key(&self, rows: &mut Rows) {
-        (0..rows.columns().len()).filter(|column| !self.key.contains(column)).for_each(|column| rows.unset(column));
+        let is_kept = |at: &usize| self.key.iter().any(|(column, fields)| column == at || fields.contains(at));
+        (0..rows.columns().len()).filter(|at| !is_kept(at)).for_each(|at| rows.unset(at));
     }
 
     fn note_emitted(&mut self, rows: &Rows, record: &Record, emitted_us: Option<i64>) {
@@ -159,7 +173,7 @@ impl ChangeWriter {
             read_key(
                 &mut self.other_keys,
                 message,
-                &self.key,
+                self.sole_field,
                 types.as_deref().unwrap_or(row_types),
                 &mut self.scratch,
             )?;
@@ -174,7 +188,7 @@ impl ChangeWriter {
     fn take_other_keys(&mut self, len: usize) -> RecordBatch {
         self.other_keys.routes.trim();
         self.other_keys.rows.resize(len);
-        self.other_keys.rows.finish().project(&self.key).expect("the key's columns are the table's")
+        self.other_keys.rows.finish()
     }
 }
 
@@ -215,7 +229,7 @@ fn write_image<R: Reader>(
 fn read_key(
     writer: &mut Writer,
     message: Message,
-    key: &[usize],
+    sole_field: Option<usize>,
     types: &Types,
     scratch: &mut Scratch,
 ) -> Result<bool, BadRecord> {
@@ -226,7 +240,7 @@ fn read_key(
         let node = reader.resume(&start);
         if is_object {
             writer.fill(reader, node, types)?;
-        } else if let &[column] = key {
+        } else if let Some(column) = sole_field {
             types.store(writer, reader, node, column)?;
         }
         Ok(is_object)
