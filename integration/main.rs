@@ -10,5 +10,6 @@ mod upserts;
 mod api;
 mod cli;
 mod deep_store;
+mod lifecycle;
 mod proxy;
 mod streams;

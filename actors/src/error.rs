@@ -18,11 +18,13 @@ pub enum NodeError {
     NoSuchTable(String),
     #[error("there is no schema `{0}`; add the schema before its table")]
     NoSuchSchema(String),
-    #[error("there is no commit job `{0}`")]
+    #[error("there is no job `{0}`")]
     NoSuchJob(String),
+    #[error("there is no segment `{0}`; commits and compaction replace segments, so list them again")]
+    NoSuchSegment(String),
     #[error("table `{table}` has no partition `{partition}`")]
     NoSuchPartition { table: String, partition: String },
-    #[error("table `{0}` exists already; a name serves one table, whatever its letter case and type")]
+    #[error("table `{0}` exists already; names ignore letter case")]
     TableExists(String),
     #[error("schema `{0}` exists already; pass `override=true` to replace it")]
     SchemaExists(String),
@@ -41,6 +43,10 @@ pub enum NodeError {
     Transform(#[from] TransformError),
     #[error("a merge expression cannot be used: {0}")]
     MergeExpression(#[from] gamay_query::QueryError),
+    #[error("the purge predicate cannot be used: {0}")]
+    Predicate(String),
+    #[error("column `{0}` holds a value with too many digits before the point for that scale; choose a smaller one")]
+    ScaleTooLarge(String),
     #[error("{0}; no row was written")]
     BadRows(#[from] BadBody),
     #[error("{0}; nothing was imported")]
@@ -109,7 +115,7 @@ impl NodeError {
     pub fn kind(&self) -> ErrorKind {
         use NodeError::*;
         match self {
-            NoSuchTable(_) | NoSuchSchema(_) | NoSuchJob(_) => ErrorKind::NotFound,
+            NoSuchTable(_) | NoSuchSchema(_) | NoSuchJob(_) | NoSuchSegment(_) => ErrorKind::NotFound,
             TableExists(_) | SchemaExists(_) | SchemaInUse { .. } | Rewind { .. } => ErrorKind::Conflict,
             Append(AppendError::KeyReused) | Importing(_) => ErrorKind::Conflict,
             Append(AppendError::TooLarge { .. }) | ImportKeysFull => ErrorKind::TooLarge,
@@ -119,6 +125,8 @@ impl NodeError {
             | Spec(_)
             | Transform(_)
             | MergeExpression(_)
+            | Predicate(_)
+            | ScaleTooLarge(_)
             | BadRows(_)
             | BadFile(_)
             | NoFiles
@@ -134,6 +142,14 @@ impl NodeError {
     /// Whether a disk or the deep store failed, in a way that may pass.
     pub(crate) fn is_storage_outage(&self) -> bool {
         matches!(self, Self::DeepStore(_) | Self::File { .. } | Self::Segment(SegmentError::Io(_)))
+    }
+
+    /// Blames a purge's predicate if it is an expression that failed.
+    pub(crate) fn of_predicate(self) -> Self {
+        match self {
+            Self::Segment(SegmentError::Expression(cause)) => Self::Predicate(cause.to_string()),
+            other => other,
+        }
     }
 
     pub(crate) fn file(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {

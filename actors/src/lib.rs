@@ -6,12 +6,13 @@
 //! | supervisor | table | Recovers it, finds its partitions, and restarts it when a part fails |
 //! | consumer | partition | Fetches, decodes, transforms and applies batches |
 //! | committer | table | Seals consuming segments, writes manifests, and removes files that none names |
-//! | compactor | table | Rewrites sealed segments for the committer to install |
+//! | compactor | table | Expires and purges rows, and rewrites sealed segments for the committer to install |
 //! | query actor | interface thread | Admits queries, starts them on the query threads, and logs them |
 //!
 //! Every mailbox is bounded: messages go by `send` or `try_send`, never by `do_send`.
 
 mod error;
+mod hybrid;
 mod memory;
 mod metrics;
 mod node;
@@ -25,6 +26,7 @@ mod table;
 
 pub use error::{ErrorKind, NodeError, Result};
 pub use gamay_stream_plugins::files::FileOptions;
+pub use hybrid::TimeBoundary;
 pub use node::{Node, NodeOptions};
 pub use queries::{Queries, QueryStream};
 pub use registrar::Accepted;

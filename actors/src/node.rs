@@ -6,18 +6,20 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use futures::future::join_all;
 use gamay_query::{Engine, Limits};
-use gamay_spec::{Ignored, Schema, split_table_name};
+use gamay_segment::{Part, SegmentView};
+use gamay_spec::{Ignored, Schema, TableType, split_table_name};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{NodeError, Result};
+use crate::hybrid::Hybrid;
 use crate::memory::{self, Memory};
 use crate::metrics::Metrics;
 use crate::queries::Queries;
 use crate::query_log::QueryLog;
 use crate::registrar::{self, Accepted, Registrar};
 use crate::runtime::{Serial, Threads};
-use crate::storage::{Catalog, CommitJob, DeepStore, JobState};
+use crate::storage::{Cache, Catalog, CommitJob, DeepStore, JobState};
 use crate::table::Table;
 
 #[derive(Clone, Debug)]
@@ -34,7 +36,6 @@ pub struct NodeOptions {
 pub(crate) struct Services {
     pub store: DeepStore,
     pub catalog: Catalog,
-    pub cache_dir: PathBuf,
     pub threads: Threads,
     pub memory: Arc<Memory>,
     pub metrics: Metrics,
@@ -44,7 +45,9 @@ pub(crate) struct Services {
 #[derive(Default)]
 pub(crate) struct Registry {
     pub schemas: DashMap<String, Arc<Schema>>,
-    pub tables: DashMap<String, Arc<Table>>,
+    pub tables: DashMap<(String, TableType), Arc<Table>>,
+    /// While the two sides of a hybrid table take a new schema in turn, queries read them as they were.
+    pub hybrids_in_change: DashMap<String, Hybrid>,
 }
 
 impl Registry {
@@ -54,16 +57,26 @@ impl Registry {
     }
 
     pub fn table(&self, name: &str) -> Result<Arc<Table>> {
-        let (bare, table_type) = split_table_name(name);
-        let found = self.tables.get(&bare.to_lowercase()).map(|table| table.clone());
-        let found = found.filter(|table| table_type.is_none_or(|wanted| wanted == table.spec().table_type));
-        found.ok_or_else(|| NodeError::NoSuchTable(name.to_owned()))
+        Ok(self.tables_named(name)?.pop().expect("a name without tables is an error"))
+    }
+
+    pub fn tables_named(&self, name: &str) -> Result<Vec<Arc<Table>>> {
+        let (bare, wanted) = split_table_name(name);
+        let types = [TableType::Offline, TableType::Realtime]
+            .into_iter()
+            .filter(|&it| wanted.is_none_or(|wanted| wanted == it));
+        let found: Vec<_> = types.filter_map(|it| Some(self.tables.get(&(bare.to_lowercase(), it))?.clone())).collect();
+        if found.is_empty() { Err(NodeError::NoSuchTable(name.to_owned())) } else { Ok(found) }
+    }
+
+    pub fn key(table: &gamay_spec::Table) -> (String, TableType) {
+        (table.name.to_lowercase(), table.table_type)
     }
 
     /// By name.
     pub fn tables(&self) -> Vec<Arc<Table>> {
         let mut tables: Vec<_> = self.tables.iter().map(|table| table.clone()).collect();
-        tables.sort_by_cached_key(|table| table.spec().name.clone());
+        tables.sort_by_cached_key(|table| (table.spec().name.clone(), table.spec().table_type));
         tables
     }
 }
@@ -80,16 +93,18 @@ pub struct Node {
 impl Node {
     /// Call it inside an actix system. It returns once every table has recovered or shows why it has not.
     pub async fn open(options: NodeOptions) -> Result<Self> {
-        let NodeOptions { data_dir, deep_store, memory_bytes, .. } = options;
+        let NodeOptions { data_dir, deep_store, memory_bytes, cache_bytes } = options;
         std::fs::create_dir_all(&data_dir).map_err(NodeError::file(&data_dir))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let catalog = Catalog::open(&data_dir)?;
+        let open_cache = || Cache::open(data_dir.join("cache"), cache_bytes, catalog.cache_uses());
+        let store = match deep_store {
+            Some(location) => DeepStore::connect(&location, open_cache).await?,
+            None => DeepStore::in_directory(&data_dir.join("deep-store"))?,
+        };
         let services = Arc::new(Services {
-            catalog: Catalog::open(&data_dir)?,
-            store: deep_store.map_or_else(
-                || DeepStore::in_directory(&data_dir.join("deep-store")),
-                |url| DeepStore::connect(&url),
-            )?,
-            cache_dir: data_dir.join("cache"),
+            catalog,
+            store,
             threads: Threads::start(cores).await?,
             memory: Arc::new(Memory::new(memory_bytes)),
             metrics: Metrics::new(),
@@ -155,9 +170,14 @@ impl Node {
         self.registrar.ask(registrar::DropTable(name.to_owned())).await
     }
 
-    /// Ignores case, and accepts the suffixes `_REALTIME` and `_OFFLINE`.
+    /// Ignores case, and accepts the suffixes `_REALTIME` and `_OFFLINE`. With none, a hybrid table's REALTIME side.
     pub fn table(&self, name: &str) -> Result<Arc<Table>> {
         self.registry.table(name)
+    }
+
+    /// One table, or both sides of a hybrid one, OFFLINE first.
+    pub fn tables_named(&self, name: &str) -> Result<Vec<Arc<Table>>> {
+        self.registry.tables_named(name)
     }
 
     pub fn tables(&self) -> Vec<Arc<Table>> {
@@ -166,15 +186,41 @@ impl Node {
 
     /// Starts to commit all that the table has consumed. Follow it with [`Node::commit_job`].
     pub fn force_commit(&self, name: &str) -> Result<CommitJob> {
-        let (table, services) = (self.table(name)?, self.services.clone());
+        let table = self.table(name)?;
         let consuming = table.segments().into_iter().filter(|segment| !segment.sealed).map(|segment| segment.name);
-        let job = services.catalog.new_job(table.spec().name_with_type(), consuming.collect())?;
+        self.start_job(table.spec().name_with_type(), consuming.collect(), async move { table.commit().await })
+    }
+
+    /// Starts to bring a table's segments, or one of them, in line with its config. [`Node::commit_job`] follows it.
+    pub fn reload(&self, table: Arc<Table>, segment: Option<String>) -> Result<CommitJob> {
+        let all = || table.segments().into_iter().map(|segment| segment.name).collect();
+        let segments = segment.clone().map_or_else(all, |name| vec![name]);
+        self.start_job(table.spec().name_with_type(), segments, async move { table.reload(segment).await })
+    }
+
+    /// How many of a running reload's segments are up to date. Clients take all of them for the end, so never that.
+    pub fn reloaded_so_far(&self, job: &CommitJob) -> usize {
+        let snapshot = self.table(&job.table).and_then(|table| Ok(table.serving()?.snapshot(Part::Rows)?));
+        let is_waiting = |view: &&SegmentView| {
+            view.segment.is_outdated() && job.segments.iter().any(|name| name == view.segment.name())
+        };
+        let waiting =
+            snapshot.map_or(job.segments.len(), |snapshot| snapshot.segments.iter().filter(is_waiting).count());
+        job.segments.len().saturating_sub(waiting.max(1))
+    }
+
+    fn start_job(
+        &self,
+        table: String,
+        segments: Vec<String>,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Result<CommitJob> {
+        let (job, services) = (self.services.catalog.new_job(table, segments)?, self.services.clone());
         let mut finished = job.clone();
         self.services.threads.control.spawn(async move {
-            finished.state =
-                table.commit().await.map_or_else(|error| JobState::Failed(error.to_string()), |()| JobState::Done);
+            finished.state = work.await.map_or_else(|error| JobState::Failed(error.to_string()), |()| JobState::Done);
             if let Err(error) = services.catalog.save_job(&finished) {
-                tracing::warn!(%error, job = finished.id, "cannot record a commit job's end");
+                tracing::warn!(%error, job = finished.id, "cannot record a job's end");
             }
         });
         Ok(job)
@@ -187,7 +233,10 @@ impl Node {
     /// In Prometheus's text format.
     pub async fn metrics(&self) -> String {
         let tables = self.tables();
-        let statuses = join_all(tables.iter().map(|table| table.status())).await;
-        self.services.metrics.render(&statuses, &self.services.memory)
+        let mut statuses = join_all(tables.iter().map(|table| table.status())).await;
+        // The two sides of a hybrid table must not share their labels.
+        statuses.iter_mut().zip(&tables).for_each(|(status, table)| status.name = table.entry().name.clone());
+        let cache = self.services.store.remote().map(|remote| remote.cache.usage()).unwrap_or_default();
+        self.services.metrics.render(&statuses, &self.services.memory, cache)
     }
 }

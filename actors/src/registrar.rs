@@ -10,10 +10,11 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::error::{NodeError, Result};
+use crate::hybrid::Hybrid;
 use crate::node::{Registry, Services};
 use crate::runtime::{Behaviour, Handles, Tick};
 use crate::storage::TableEntry;
-use crate::table::{Definition, Sources, Table};
+use crate::table::{Definition, Sources, Table, check_stored_values};
 
 /// A table config that was taken, and what in it has no effect.
 #[derive(Clone, Debug)]
@@ -57,15 +58,39 @@ impl Registrar {
             .collect()
     }
 
+    /// The table of the same name and the other type, which must be able to form a hybrid table with this one.
+    fn other_side(&self, new: &Definition) -> Result<Option<Arc<Table>>> {
+        let mut tables = self.registry.tables_named(&new.spec.name).unwrap_or_default().into_iter();
+        let Some(other) = tables.find(|table| table.spec().table_type != new.spec.table_type) else { return Ok(None) };
+        new.spec.check_hybrid(&other.spec(), other.definition().schema.name == new.schema.name)?;
+        Ok(Some(other))
+    }
+
     async fn remove(&mut self, table: &Table) -> Result<()> {
         let entry = table.entry();
         self.services.store.drop_table(&entry).await?;
-        self.registry.tables.remove(&entry.name.to_lowercase());
+        self.registry.tables.remove(&Registry::key(&table.spec()));
         self.services.metrics.remove_table(&entry.name);
         table.close(false).await;
         self.to_purge.push(entry.id);
         self.services.catalog.forget_table(entry.id)
     }
+}
+
+async fn check_change(table: &Table, new: &Definition) -> Result<()> {
+    let (old, spec) = (table.definition(), new.spec.clone());
+    Schema::check_update(&old.schema, &new.schema)?;
+    spec::Table::check_update(&old.spec, &spec)?;
+    if old
+        .spec
+        .columns
+        .iter()
+        .all(|old| spec.columns.iter().any(|new| (&new.name, new.data_type) == (&old.name, old.data_type)))
+    {
+        return Ok(());
+    }
+    let group = table.serving()?;
+    tokio::task::spawn_blocking(move || check_stored_values(&group, &spec)).await?
 }
 
 /// Fails with the reason if a stream cannot be reached.
@@ -86,7 +111,6 @@ impl Handles<Tick> for Registrar {
     async fn handle(&mut self, _: Tick) -> Result<()> {
         while let Some(&table) = self.to_purge.last() {
             self.services.store.purge_table(table).await?;
-            _ = tokio::fs::remove_dir_all(self.services.cache_dir.join("data").join(table.to_string())).await;
             self.to_purge.pop();
         }
         Ok(())
@@ -110,7 +134,7 @@ impl Handles<Load> for Registrar {
                 .map_err(|cause| NodeError::NotRunning { table: entry.name.clone(), cause: format!(": {cause}") })?;
             self.registry
                 .tables
-                .insert(entry.name.to_lowercase(), Table::new(self.services.clone(), entry, definition));
+                .insert(Registry::key(&definition.spec), Table::new(self.services.clone(), entry, definition));
         }
         self.to_purge = store.dropped_tables().await?;
         // A table that fails to recover shows why, and keeps trying.
@@ -144,10 +168,10 @@ impl Handles<PutSchema> for Registrar {
             if !replace {
                 return Err(NodeError::SchemaExists(old.name.clone()));
             }
-            for table in self.tables_using(&schema.name).into_iter().filter(|_| old.to_json() != schema.to_json()) {
-                Schema::check_update(&old, &schema)?;
+            let lacks_it = |table: &Arc<Table>| table.schema() != schema.to_json();
+            for table in self.tables_using(&schema.name).into_iter().filter(lacks_it) {
                 let definition = Definition::new(schema.clone(), &table.entry().config)?;
-                spec::Table::check_update(&table.spec(), &definition.spec)?;
+                check_change(&table, &definition).await?;
                 changes.push((table, definition));
             }
         }
@@ -157,9 +181,16 @@ impl Handles<PutSchema> for Registrar {
             return Ok(schema.ignored.clone());
         };
         for (table, definition) in changes.into_iter().chain([(table, definition)]) {
-            table.redefine(definition, None).await?;
+            let name = &definition.spec.name;
+            if let Ok([offline, realtime]) = self.registry.tables_named(name).as_deref()
+                && let Ok(before) = Hybrid::of(&self.registry, offline, realtime)
+            {
+                self.registry.hybrids_in_change.insert(name.clone(), before);
+            }
+            table.redefine(definition, None).await.inspect_err(|_| self.registry.hybrids_in_change.clear())?;
             self.registry.schemas.insert(schema.name.to_lowercase(), schema.clone());
         }
+        self.registry.hybrids_in_change.clear();
         Ok(schema.ignored.clone())
     }
 }
@@ -188,13 +219,14 @@ impl Handles<CreateTable> for Registrar {
     async fn handle(&mut self, CreateTable(config): CreateTable) -> Result<Accepted> {
         let definition = define(&self.registry, &config)?;
         let spec = definition.spec.clone();
-        if let Ok(existing) = self.registry.table(&spec.name) {
+        if let Ok(existing) = self.registry.table(&spec.name_with_type()) {
             return Err(NodeError::TableExists(existing.spec().name_with_type()));
         }
+        let is_name_taken = self.other_side(&definition)?.is_some_and(|other| other.entry().name == spec.name);
         let sources = connect_all(&spec).await?;
         let entry = TableEntry {
             id: Uuid::new_v4(),
-            name: spec.name.clone(),
+            name: if is_name_taken { spec.name_with_type() } else { spec.name.clone() },
             config: definition.config.clone(),
             paused: false,
         };
@@ -206,7 +238,7 @@ impl Handles<CreateTable> for Registrar {
             self.remove(&table).await?;
             return Err(error);
         }
-        self.registry.tables.insert(spec.name.to_lowercase(), table);
+        self.registry.tables.insert(Registry::key(&spec), table);
         Ok(Accepted::of(&spec))
     }
 }
@@ -220,15 +252,16 @@ impl Handles<UpdateTable> for Registrar {
     type Reply = Accepted;
 
     async fn handle(&mut self, UpdateTable { name, config }: UpdateTable) -> Result<Accepted> {
-        let table = self.registry.table(&name)?;
-        let (old, config) = (table.definition(), spec::normalized_config(&config)?);
+        let (tables, config) = (self.registry.tables_named(&name)?, spec::normalized_config(&config)?);
+        let table = tables.iter().find(|it| config["tableName"] == it.spec().name_with_type()).unwrap_or(&tables[0]);
+        let old = table.definition();
         let definition = define(&self.registry, &spec::restore_secrets(&config, &old.config))?;
         let (expected, found) = (old.spec.name_with_type(), definition.spec.name_with_type());
         if expected != found {
             return Err(NodeError::OtherTable { expected, found });
         }
-        Schema::check_update(&old.schema, &definition.schema)?;
-        spec::Table::check_update(&old.spec, &definition.spec)?;
+        check_change(table, &definition).await?;
+        self.other_side(&definition)?;
         let (sources, accepted) = (connect_all(&definition.spec).await?, Accepted::of(&definition.spec));
         table.redefine(definition, Some(sources)).await?;
         Ok(accepted)

@@ -10,6 +10,7 @@ use gamay_query::{Catalog, ErrorCode, QueryError, ScalarValue};
 use gamay_segment::{Group, KeySet, Part, SegmentError, Snapshot, rejects_layout, system_table};
 use gamay_spec::{self as spec, Column, DataType};
 
+use crate::hybrid::Hybrid;
 use crate::node::Node;
 
 type Rows = Vec<Vec<ScalarValue>>;
@@ -59,6 +60,7 @@ static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new
         ("live_rows", Long),
         ("tombstones", Long),
         ("bytes", Long),
+        ("table_type", Text),
     ];
     [
         table("partitions", &partition_columns, partitions),
@@ -129,6 +131,7 @@ fn segments(node: &Node) -> Rows {
             [text(table.spec().name.clone()), text(segment.name), segment.sealed.into()]
                 .into_iter()
                 .chain(counts)
+                .chain([text(table.spec().table_type.to_string())])
                 .collect()
         })
     });
@@ -187,13 +190,18 @@ impl Catalog for Node {
             let table = SYSTEM_TABLES.iter().find(|(table, _)| table.name.eq_ignore_ascii_case(name));
             return Ok(table.map(|table| Arc::new(SystemTable { node: self.clone(), table }) as _));
         }
-        let Ok(table) = self.registry.table(name) else { return Ok(None) };
-        let group = table.serving().map_err(|error| QueryError::new(ErrorCode::Unavailable, error.to_string()))?;
-        Ok(Some(Arc::new(UserTable(group))))
+        let data = match self.registry.tables_named(name).as_deref() {
+            Ok([table]) => table.serving().map(|group| Arc::new(UserTable(group)) as _),
+            Ok([offline, realtime]) => Hybrid::of(&self.registry, offline, realtime).map(|both| Arc::new(both) as _),
+            _ => return Ok(None),
+        };
+        data.map(Some).map_err(|error| QueryError::new(ErrorCode::Unavailable, error.to_string()))
     }
 
     fn table_names(&self) -> Vec<String> {
         let system = self.system_tables().map(|table| format!("system.{}", table.name));
-        self.tables().iter().map(|table| table.spec().name.clone()).chain(system).collect()
+        let mut names: Vec<_> = self.tables().iter().map(|table| table.spec().name.clone()).chain(system).collect();
+        names.dedup();
+        names
     }
 }

@@ -2,7 +2,7 @@
 
 use arrow::array::{ArrayRef, Scalar, new_null_array};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{cast, is_null, take};
+use arrow::compute::{CastOptions, cast_with_options, is_null, take};
 use gamay_spec::DataType;
 
 use crate::cells::Cells;
@@ -40,7 +40,7 @@ impl Segment {
         if let Some(narrower) = narrower {
             let column = file.column(self.name(), spec, narrower)?;
             column.for_each_batch(&all, |_, cells| {
-                Ok(append(cast(&cells.into_arrow(narrower)?, &spec.arrow_type())?)?)
+                Ok(append(widen(cells.into_arrow(narrower)?, narrower, spec, &CastOptions::default())?)?)
             })?;
         } else {
             let default = spec.default.clone().unwrap_or_else(|| new_null_array(&spec.arrow_type(), 1));
@@ -58,6 +58,19 @@ impl Segment {
         }
         Ok(builder.freeze())
     }
+}
+
+/// Gives values of the type `from` as those of the wider column.
+pub fn widen(mut values: ArrayRef, from: DataType, to: &gamay_spec::Column, options: &CastOptions) -> Result<ArrayRef> {
+    // Arrow adds the gain in scale to the precision in an `i8`, and skips its checks if that wraps.
+    const MOST_GAIN: i8 = i8::MAX - DataType::DECIMAL_PRECISION as i8;
+    if let (DataType::BigDecimal { scale }, DataType::BigDecimal { scale: larger }) = (from, to.data_type)
+        && larger - scale > MOST_GAIN
+    {
+        let halfway = gamay_spec::Column { data_type: DataType::BigDecimal { scale: scale + MOST_GAIN }, ..to.clone() };
+        values = cast_with_options(&values, &halfway.arrow_type(), options)?;
+    }
+    Ok(cast_with_options(&values, &to.arrow_type(), options)?)
 }
 
 /// Whether values that were written as one type, and their indexes, read as the other unchanged.

@@ -29,6 +29,7 @@ use arrow::array::ArrayRef;
 pub use column::Column;
 pub use compaction::{plan_blanking, plan_compaction};
 pub use error::{Result, SegmentError};
+pub use evolution::widen;
 pub use file::FileSource;
 pub use filter::{Access, Filter, ValueSet, ValueTest, match_json};
 pub use group::*;

@@ -185,6 +185,13 @@ impl Cache {
         gone.iter().for_each(|id| self.remove(&mut state, id));
     }
 
+    /// Removes the pieces of some objects, but for those that are being read.
+    pub(super) fn release(&self, is_cold: impl Fn(&Path) -> bool) {
+        let mut state = self.state.lock();
+        let cold: Vec<_> = state.pieces.keys().filter(|id| is_cold(&id.object)).cloned().collect();
+        cold.iter().for_each(|id| self.remove_unless_read(&mut state, id));
+    }
+
     /// Evicts what readers have let go of, closes columns beyond the limit on maps, and notes recent uses.
     pub fn tend(&self) {
         let mut state = self.state.lock();
@@ -212,9 +219,14 @@ impl Cache {
         for id in state.oldest_first(|piece| piece.column.is_some() || Arc::strong_count(&piece.maps) == 1) {
             if state.bytes <= target {
                 break;
-            } else if state.close(&id).is_some_and(|piece| Arc::strong_count(&piece.maps) == 1) {
-                self.remove(state, &id);
             }
+            self.remove_unless_read(state, &id);
+        }
+    }
+
+    fn remove_unless_read(&self, state: &mut State, id: &PieceId) {
+        if state.close(id).is_some_and(|piece| Arc::strong_count(&piece.maps) == 1) {
+            self.remove(state, id);
         }
     }
 

@@ -15,6 +15,7 @@ use crate::error::Result;
 pub(crate) struct TableEntry {
     /// New each time a table is created, so that a dropped table's files never meet its successor's.
     pub id: Uuid,
+    /// With its type if it was created beside a table of the other type, so that no two tables share one.
     pub name: String,
     /// With `${NAME}` references as they were written.
     pub config: Value,

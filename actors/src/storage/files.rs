@@ -147,6 +147,14 @@ impl GroupFiles {
         }
     }
 
+    /// Takes what is cached of these segments off the local disk. A column comes back when it is read.
+    pub fn release<'a>(&self, segments: impl Iterator<Item = &'a Arc<Segment>>) {
+        let cold: HashSet<_> = segments.map(|segment| self.path(&FileName::of_segment(segment))).collect();
+        if let Some(remote) = self.store.remote().filter(|_| !cold.is_empty()) {
+            remote.cache.release(|object| cold.contains(object));
+        }
+    }
+
     pub async fn put(&self, name: &FileName, bytes: Bytes) -> Result<()> {
         self.store.objects.put(&self.path(name), bytes.into()).await?;
         Ok(())

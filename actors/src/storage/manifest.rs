@@ -40,7 +40,10 @@ pub(crate) struct WinnersEntry {
     pub file: FileName,
     pub start: usize,
     pub end: usize,
+    /// Winners and live rows only ever get fewer, so for one segment equal counts mean equal sets.
     pub count: usize,
+    #[serde(default)]
+    pub live: usize,
 }
 
 impl Manifest {

@@ -138,14 +138,15 @@ impl Draft {
             last.entries().filter_map(|entry| Some((&entry.file, entry.winners.as_ref()?))).collect();
         let (winners_file, mut winners) = (run.files.new_name("live"), Vec::new());
         let mut entry = |view: &SegmentView| {
-            let (file, count) = (FileName::of_segment(&view.segment), view.winner_count());
-            let mut recorded = known.get(&file).filter(|known| known.count == count).map(|&known| known.clone());
+            let (file, count, live) = (FileName::of_segment(&view.segment), view.winner_count(), view.live.count());
+            let mut recorded =
+                known.get(&file).filter(|known| (known.count, known.live) == (count, live)).map(|&known| known.clone());
             if recorded.is_none()
                 && let Some(encoded) = view.encode_winners()?
             {
                 let start = winners.len();
                 winners.extend(encoded);
-                recorded = Some(WinnersEntry { file: winners_file.clone(), start, end: winners.len(), count });
+                recorded = Some(WinnersEntry { file: winners_file.clone(), start, end: winners.len(), count, live });
             }
             Ok(SegmentEntry { file, bytes: view.segment.bytes() as u64, winners: recorded })
         };

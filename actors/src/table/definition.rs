@@ -10,7 +10,9 @@ use gamay_spec::{self as spec, Column, Mode, Schema, Strategy};
 use gamay_stream_plugins::decode::{self, Decoder, SourceField};
 use serde_json::Value;
 
-use crate::error::Result;
+use super::evolution::{derivations, schema_of};
+use super::lifecycle::Purge;
+use crate::error::{NodeError, Result};
 
 pub(crate) struct Definition {
     pub schema: Arc<Schema>,
@@ -18,13 +20,15 @@ pub(crate) struct Definition {
     pub config: Value,
     pub spec: Arc<spec::Table>,
     pub transforms: Transforms,
+    pub(super) standing_purge: Option<Purge>,
 }
 
 impl Definition {
     pub fn new(schema: Arc<Schema>, config: &Value) -> Result<Self> {
         let spec = Arc::new(spec::Table::parse(&schema, config, &|name| std::env::var(name).ok())?);
-        let definition =
-            Self { config: spec::normalized_config(config)?, transforms: Transforms::plan(&spec)?, schema, spec };
+        let (config, transforms) = (spec::normalized_config(config)?, Transforms::plan(&spec)?);
+        let standing_purge = spec.lifecycle.purge.as_ref().map(|it| compile_purge(&it.predicate, &spec)).transpose()?;
+        let definition = Self { schema, config, spec, transforms, standing_purge };
         definition.layout(Vec::new())?;
         definition.spec.streams.iter().try_for_each(|stream| definition.decoder(&stream.decoder).map(drop))?;
         Ok(definition)
@@ -36,7 +40,8 @@ impl Definition {
             data_type: *data_type,
             multi_value: *multi_value,
         };
-        Ok(decode::decoder(format, &self.spec, &self.transforms.source_fields().iter().map(field).collect::<Vec<_>>())?)
+        let fields: Vec<_> = self.transforms.source_fields().iter().map(field).collect();
+        Ok(decode::decoder_for_transforms(format, &self.spec, &fields, &self.transforms.origins())?)
     }
 
     pub fn layout(&self, column_history: Vec<String>) -> Result<Arc<Layout>> {
@@ -58,8 +63,18 @@ impl Definition {
                 functions.post_merge.push((at, ColumnExpression::compile(expression, fields(""), &columns[at])?));
             }
         }
-        Ok(Arc::new(Layout::new(self.spec.clone(), column_history, functions)))
+        Ok(Arc::new(Layout::new(self.spec.clone(), column_history, functions).with_derived(derivations(&self.spec))))
     }
+}
+
+pub(super) fn compile_purge(predicate: &str, table: &spec::Table) -> Result<Purge> {
+    let (all, target) = (schema_of(&table.columns), Column::new("predicate", spec::DataType::Boolean));
+    let compiled = transform::compile(predicate, &all).map_err(|error| NodeError::Predicate(error.to_string()))?;
+    if *compiled.data_type() != target.arrow_type() {
+        return Err(NodeError::Predicate("it is not a condition; write one such as `city = 'Oslo'`".to_owned()));
+    }
+    let fields = all.fields().iter().map(|field| Field::clone(field));
+    Ok(Purge::new(ColumnExpression::compile(predicate, fields, &target)?, table))
 }
 
 /// SQL whose results must fit a column.

@@ -6,12 +6,15 @@ mod compactor;
 mod consumer;
 mod definition;
 mod import;
+mod evolution;
 mod key_changes;
+mod lifecycle;
 mod pipeline;
 mod positions;
 mod run;
 mod status;
 mod supervisor;
+mod upkeep;
 mod write;
 
 use std::collections::BTreeMap;
@@ -19,6 +22,7 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 pub(crate) use definition::Definition;
+pub(crate) use evolution::check_stored_values;
 use gamay_segment::Group;
 use gamay_stream_plugins::source::Source;
 pub use import::{Imported, Upload};

@@ -54,6 +54,7 @@ pub(super) struct Run {
     pub stop: CancellationToken,
     pub is_fenced: AtomicBool,
     committer: OnceLock<Serial<Committer>>,
+    compactor: OnceLock<Serial<Compactor>>,
 }
 
 impl Run {
@@ -91,6 +92,7 @@ impl Run {
             next_events: NextEvents::default(),
             is_fenced: AtomicBool::new(false),
             committer: OnceLock::new(),
+            compactor: OnceLock::new(),
             services,
             definition,
             files,
@@ -101,12 +103,16 @@ impl Run {
         let control = &run.services.threads.control;
         let committer = Committer::new(run.clone(), entry.id, manifests, manifest);
         run.committer.get_or_init(|| Serial::start(control, committer, run.stop.clone()));
-        Serial::start(control, Compactor::new(run.clone()), run.stop.clone());
+        run.compactor.get_or_init(|| Serial::start(control, Compactor::new(run.clone()), run.stop.clone()));
         Ok(run)
     }
 
     pub fn committer(&self) -> &Serial<Committer> {
         self.committer.get().expect("set before the run is handed out")
+    }
+
+    pub fn compactor(&self) -> &Serial<Compactor> {
+        self.compactor.get().expect("set before the run is handed out")
     }
 
     pub async fn commit(&self) -> Result<()> {

@@ -14,7 +14,7 @@ use ureq::http::{Method, StatusCode};
 use super::client::{Client, ServerOption, unless_refused};
 use super::output::{self, Format, say};
 
-const COMMIT_POLL: Duration = Duration::from_millis(50);
+const JOB_POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Table {
@@ -52,6 +52,15 @@ enum Action {
     },
     /// Make all that a table has consumed durable, and wait for that
     Commit { table: String },
+    /// Rewrite the segments whose indexes, codecs or columns differ from the config, and wait for that
+    Reload { table: String },
+    /// Remove the rows for which a SQL condition is true, from the files too
+    Purge {
+        table: String,
+        /// Such as "customer = 'c-17'"
+        #[arg(value_name = "WHERE")]
+        predicate: String,
+    },
     /// Delete a table and its data; its schema stays
     Drop { table: String },
 }
@@ -92,6 +101,16 @@ impl Table {
                 Ok(say(format!("Resumed {table}."))?)
             }
             Action::Commit { table } => commit(client, &table),
+            Action::Reload { table } => reload(client, &table),
+            Action::Purge { table, predicate } => {
+                let reply: Value =
+                    client.post(&["tables", &table, "purge"], &json!({"predicate": predicate}).to_string())?;
+                Ok(say(format!(
+                    "Purged {} {} from {table}.",
+                    reply["rows"],
+                    if reply["rows"] == 1 { "row" } else { "rows" }
+                ))?)
+            }
             Action::Drop { table } => {
                 client.send::<Value>(Method::DELETE, client.url(&["tables", &table]), "")?;
                 Ok(say(format!("Dropped {table}."))?)
@@ -140,7 +159,8 @@ impl Definition {
     }
 
     pub fn exists(&self, client: &Client) -> Result<bool> {
-        Ok(names(client)?.iter().any(|name| name.eq_ignore_ascii_case(&self.table_name)))
+        let name_with_type = self.config["tableName"].as_str().unwrap_or_default();
+        Ok(unless_refused(client.get::<Value>(&["tables", name_with_type]), StatusCode::NOT_FOUND)?.is_some())
     }
 
     /// `None` if the server has no schema of this name.
@@ -152,7 +172,15 @@ impl Definition {
     pub fn create(&self, client: &Client) -> Result<Outcome> {
         // Sending the schema would change the table that is there.
         ensure!(!self.exists(client)?, "table `{}` exists already; `gamay table update` changes it", self.table_name);
-        let had_schema = self.has_same_schema(client)?.is_some();
+        let is_same = self.has_same_schema(client)?;
+        let has_other_side =
+            || Ok::<_, anyhow::Error>(names(client)?.iter().any(|name| name.eq_ignore_ascii_case(&self.table_name)));
+        ensure!(
+            is_same != Some(false) || !has_other_side()?,
+            "both sides of the hybrid table `{}` share one schema, and this one differs; `gamay table update` changes it",
+            self.table_name
+        );
+        let had_schema = is_same.is_some();
         self.send(client, Method::POST, &["tables"]).inspect_err(|_| {
             if !had_schema {
                 client.send::<Value>(Method::DELETE, client.url(&["schemas", &self.schema.name]), "").ok();
@@ -264,7 +292,19 @@ fn commit(client: &Client, table: &str) -> Result<()> {
     let job: Value = client.post(&["tables", table, "forceCommit"], "")?;
     let Some(id) = job["forceCommitJobId"].as_str() else { bail!("the reply names no commit job") };
     while client.get::<Value>(&["tables", "forceCommitStatus", id])?["numberOfSegmentsYetToBeCommitted"] != 0 {
-        thread::sleep(COMMIT_POLL);
+        thread::sleep(JOB_POLL);
     }
     Ok(say(format!("Committed {table}."))?)
+}
+
+fn reload(client: &Client, table: &str) -> Result<()> {
+    let reply: Value = client.post(&["segments", table, "reload"], "")?;
+    let jobs: Map<String, Value> =
+        serde_json::from_str(&shown(&reply["status"])).context("the reply names no reload job")?;
+    for id in jobs.values().map(|job| shown(&job["reloadJobId"])) {
+        while client.get::<Value>(&["segments", "segmentReloadStatus", &id])?["status"] != "COMPLETED" {
+            thread::sleep(JOB_POLL);
+        }
+    }
+    Ok(say(format!("Reloaded {table}."))?)
 }

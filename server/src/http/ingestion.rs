@@ -112,7 +112,7 @@ async fn debug(Named(table): Named, request: HttpRequest) -> Json<Value> {
 }
 
 async fn force_commit(node: ThinData<Node>, Named(table): Named) -> Reply {
-    let job = node.force_commit(&table.spec().name)?;
+    let job = node.force_commit(&table.spec().name_with_type())?;
     Ok(Json(json!({"forceCommitStatus": "SUCCESS", "forceCommitJobId": job.id, "jobMetaZKWriteStatus": "SUCCESS"})))
 }
 

@@ -22,13 +22,18 @@ pub fn routes(config: &mut ServiceConfig) {
 }
 
 /// The segment that the path may name, and the tables left once those without it are set aside.
-fn narrow(AllNamed(mut tables): AllNamed, request: &HttpRequest) -> Result<(Option<String>, Vec<std::sync::Arc<Table>>)> {
+fn narrow(
+    AllNamed(mut tables): AllNamed,
+    request: &HttpRequest,
+) -> Result<(Option<String>, Vec<std::sync::Arc<Table>>)> {
     let Some(name) = request.match_info().get("segment") else { return Ok((None, tables)) };
     tables.retain(|table| table.segments().iter().any(|segment| segment.name == name));
     match tables.len() {
         0 => Err(NodeError::NoSuchSegment(name.to_owned()).into()),
         1 => Ok((Some(name.to_owned()), tables)),
-        _ => Err(ApiError::bad_request(format!("both tables have a segment `{name}`; add `?type=OFFLINE` or `?type=REALTIME`"))),
+        _ => Err(ApiError::bad_request(format!(
+            "both tables have a segment `{name}`; add `?type=OFFLINE` or `?type=REALTIME`"
+        ))),
     }
 }
 
@@ -36,7 +41,10 @@ async fn reload(node: ThinData<Node>, tables: AllNamed, request: HttpRequest) ->
     let ((segment, tables), mut jobs) = (narrow(tables, &request)?, Map::new());
     for table in tables {
         let job = node.reload(table, segment.clone())?;
-        jobs.insert(job.table, json!({"reloadJobId": job.id, "reloadJobMetaZKStorageStatus": "SUCCESS", "numMessagesSent": "1"}));
+        jobs.insert(
+            job.table,
+            json!({"reloadJobId": job.id, "reloadJobMetaZKStorageStatus": "SUCCESS", "numMessagesSent": "1"}),
+        );
     }
     Ok(done(json!(jobs).to_string()))
 }
@@ -75,7 +83,10 @@ async fn drop_segments(tables: AllNamed, request: HttpRequest) -> Reply {
         table.drop_segments(segment.clone()).await?;
         names.push(table.spec().name_with_type());
     }
-    Ok(done(segment.map_or_else(|| format!("All segments of table {} deleted", names.join(", ")), |_| "Segment deleted".to_owned())))
+    Ok(done(segment.map_or_else(
+        || format!("All segments of table {} deleted", names.join(", ")),
+        |_| "Segment deleted".to_owned(),
+    )))
 }
 
 #[derive(Deserialize)]

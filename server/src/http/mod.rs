@@ -3,6 +3,7 @@
 mod body;
 mod error;
 mod ingestion;
+mod lifecycle;
 mod origin;
 mod query;
 mod schemas;
@@ -51,6 +52,7 @@ pub fn serve(node: Node, listener: TcpListener) -> io::Result<Server> {
             // Routes are tried in order, and queries are the most frequent.
             .configure(query::routes)
             .configure(ingestion::routes)
+            .configure(lifecycle::routes)
             .configure(schemas::routes)
             .configure(tables::routes)
             .configure(topology::routes)

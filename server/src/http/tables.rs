@@ -25,22 +25,38 @@ pub fn routes(config: &mut ServiceConfig) {
         .service(resource("/segments/{table}").get(segments));
 }
 
-/// The table that the path names, if it is of the `type` that the URL may ask for.
+/// The tables that the path names, of the `type` that the URL may ask for: one, or both sides of a hybrid table.
+pub struct AllNamed(pub Vec<Arc<Table>>);
+
+/// Of a hybrid table, the REALTIME side.
 pub struct Named(pub Arc<Table>);
+
+fn named_by(request: &HttpRequest) -> Result<Vec<Arc<Table>>> {
+    let node: &ThinData<Node> = request.app_data().expect("every app has the node");
+    let (wanted, mut tables) = (wanted_type(request)?, node.tables_named(request.match_info().query("table"))?);
+    let name = tables[0].spec().name.clone();
+    tables.retain(|table| wanted.is_none_or(|wanted| table.spec().table_type == wanted));
+    match wanted.filter(|_| tables.is_empty()) {
+        Some(wanted) => Err(NodeError::NoSuchTable(format!("{name}_{wanted}")).into()),
+        None => Ok(tables),
+    }
+}
+
+impl FromRequest for AllNamed {
+    type Error = ApiError;
+    type Future = Ready<Result<Self>>;
+
+    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
+        ready(named_by(request).map(Self))
+    }
+}
 
 impl FromRequest for Named {
     type Error = ApiError;
     type Future = Ready<Result<Self>>;
 
     fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
-        let node: &ThinData<Node> = request.app_data().expect("every app has the node");
-        let name = request.match_info().query("table");
-        ready(wanted_type(request).and_then(|wanted| match (node.table(name)?, wanted) {
-            (table, Some(wanted)) if table.spec().table_type != wanted => {
-                Err(NodeError::NoSuchTable(format!("{}_{wanted}", table.spec().name)).into())
-            }
-            (table, _) => Ok(Self(table)),
-        }))
+        ready(named_by(request).map(|mut tables| Self(tables.remove(tables.len() - 1))))
     }
 }
 
@@ -67,7 +83,9 @@ async fn list(node: ThinData<Node>, request: HttpRequest) -> Reply {
         Some(wanted) => (spec.table_type == wanted).then(|| spec.name_with_type()),
         None => Some(spec.name.clone()),
     });
-    Ok(Json(json!({"tables": Value::from_iter(names)})))
+    let mut names: Vec<_> = names.collect();
+    names.dedup();
+    Ok(Json(json!({"tables": names})))
 }
 
 async fn create(node: ThinData<Node>, request: HttpRequest, payload: Payload) -> Reply {
@@ -75,9 +93,10 @@ async fn create(node: ThinData<Node>, request: HttpRequest, payload: Payload) ->
     Ok(with_notes(done(format!("Table {} successfully added", accepted.name_with_type)), &accepted))
 }
 
-async fn update(node: ThinData<Node>, Named(table): Named, request: HttpRequest, payload: Payload) -> Reply {
+async fn update(node: ThinData<Node>, AllNamed(tables): AllNamed, request: HttpRequest, payload: Payload) -> Reply {
     let config = body::document(&request, payload).await?;
-    let accepted = node.update_table(&table.spec().name, config).await.map_err(config_error)?;
+    let name = if let [only] = &tables[..] { only.spec().name_with_type() } else { tables[0].spec().name.clone() };
+    let accepted = node.update_table(&name, config).await.map_err(config_error)?;
     Ok(with_notes(done(format!("Table config updated for {}", accepted.name_with_type)), &accepted))
 }
 
@@ -105,29 +124,34 @@ fn with_notes(reply: Json<Value>, accepted: &Accepted) -> Json<Value> {
     reply
 }
 
-async fn show(Named(table): Named) -> Json<Value> {
-    Json(json!({table.spec().table_type.to_string(): table.config()}))
+async fn show(AllNamed(tables): AllNamed) -> Json<Value> {
+    Json(tables.iter().map(|table| (table.spec().table_type.to_string(), table.config())).collect())
 }
 
-async fn drop_table(node: ThinData<Node>, Named(table): Named) -> Reply {
-    let name = table.spec().name_with_type();
-    node.drop_table(&name).await?;
-    Ok(done(format!("Tables: [{name}] deleted")))
+async fn drop_table(node: ThinData<Node>, AllNamed(tables): AllNamed) -> Reply {
+    let names: Vec<_> = tables.iter().map(|table| table.spec().name_with_type()).collect();
+    for name in &names {
+        node.drop_table(name).await?;
+    }
+    Ok(done(format!("Tables: [{}] deleted", names.join(", "))))
 }
 
 /// Consuming segments are not on disk, and so have no size.
-async fn size(Named(table): Named) -> Json<Value> {
-    let (spec, segments) = (table.spec(), table.segments());
-    let sealed = segments.iter().filter(|segment| segment.sealed);
+async fn size(AllNamed(tables): AllNamed) -> Json<Value> {
     let sizes = |bytes: u64| json!({"reportedSizeInBytes": bytes, "estimatedSizeInBytes": bytes});
-    let mut reply = sizes(sealed.clone().map(|segment| segment.bytes).sum());
-    let mut details = reply.clone();
-    details["missingSegments"] = 0.into();
-    details["segments"] = sealed.map(|segment| (&*segment.name, sizes(segment.bytes))).collect();
-    reply["tableName"] = spec.name.as_str().into();
-    for (key, table_type) in [("offlineSegments", TableType::Offline), ("realtimeSegments", TableType::Realtime)] {
-        reply[key] = (spec.table_type == table_type).then(|| details.take()).into();
+    let (mut total, mut sides) = (0, [Value::Null, Value::Null]);
+    for table in &tables {
+        let sealed: Vec<_> = table.segments().into_iter().filter(|segment| segment.sealed).collect();
+        let (bytes, side) =
+            (sealed.iter().map(|segment| segment.bytes).sum(), &mut sides[table.spec().table_type as usize]);
+        (total, *side) = (total + bytes, sizes(bytes));
+        side["missingSegments"] = 0.into();
+        side["segments"] = sealed.iter().map(|segment| (&*segment.name, sizes(segment.bytes))).collect();
     }
+    let mut reply = sizes(total);
+    reply["tableName"] = tables[0].spec().name.as_str().into();
+    reply["offlineSegments"] = sides[TableType::Offline as usize].take();
+    reply["realtimeSegments"] = sides[TableType::Realtime as usize].take();
     Json(reply)
 }
 
@@ -141,8 +165,8 @@ async fn metadata(Named(table): Named) -> Json<Value> {
     }))
 }
 
-async fn segments(Named(table): Named) -> Json<Value> {
-    Json(json!([{table.spec().table_type.to_string(): segment_names(&table)}]))
+async fn segments(AllNamed(tables): AllNamed) -> Json<Value> {
+    Json(tables.iter().map(|table| json!({table.spec().table_type.to_string(): segment_names(table)})).collect())
 }
 
 pub fn segment_names(table: &Table) -> Value {

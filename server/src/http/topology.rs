@@ -7,7 +7,7 @@ use gamay_actors::Node;
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::tables::{Named, segment_names};
+use super::tables::{AllNamed, Named, segment_names};
 use super::{Reply, resource};
 
 pub fn routes(config: &mut ServiceConfig) {
@@ -50,17 +50,26 @@ async fn brokers_of_all(node: ThinData<Node>, request: HttpRequest) -> Json<Valu
     Json(node.tables().iter().map(|table| (table.spec().name.clone(), brokers(&request))).collect())
 }
 
-async fn instances(Named(table): Named, request: HttpRequest) -> Json<Value> {
-    let (spec, instance) = (table.spec(), Instance::reached_by(&request));
-    let with_role =
-        |role| json!([{"tableType": spec.table_type.to_string().to_lowercase(), "instances": [instance.id(role)]}]);
-    Json(json!({"tableName": spec.name, "brokers": with_role("Broker"), "server": with_role("Server")}))
+async fn instances(AllNamed(tables): AllNamed, request: HttpRequest) -> Json<Value> {
+    let instance = Instance::reached_by(&request);
+    let with_role = |role| {
+        let types = tables.iter().map(|table| table.spec().table_type.to_string().to_lowercase());
+        Value::from_iter(types.map(|table_type| json!({"tableType": table_type, "instances": [instance.id(role)]})))
+    };
+    Json(json!({"tableName": tables[0].spec().name, "brokers": with_role("Broker"), "server": with_role("Server")}))
 }
 
-async fn routing_table(Named(table): Named, request: HttpRequest) -> Json<Value> {
-    Json(json!({table.spec().name_with_type(): {Instance::reached_by(&request).id("Server"): segment_names(&table)}}))
+async fn routing_table(AllNamed(tables): AllNamed, request: HttpRequest) -> Json<Value> {
+    let server = Instance::reached_by(&request).id("Server");
+    Json(tables.iter().map(|table| (table.spec().name_with_type(), json!({&server: segment_names(table)}))).collect())
 }
 
-async fn time_boundary(Named(table): Named) -> Reply {
-    Err(ApiError::not_found(format!("table `{}` has no time boundary, as no table is hybrid", table.spec().name)))
+async fn time_boundary(node: ThinData<Node>, Named(table): Named) -> Reply {
+    let name = &table.spec().name;
+    let none = || {
+        ApiError::not_found(format!(
+            "table `{name}` has no time boundary: only a hybrid table with OFFLINE rows has one"
+        ))
+    };
+    Ok(Json(json!(node.time_boundary(name).await?.ok_or_else(none)?)))
 }

@@ -34,14 +34,14 @@ impl Table {
     }
 
     /// Whether two tables of one name can be read as one.
-    pub fn check_hybrid(&self, other: &Self) -> Result<()> {
+    pub fn check_hybrid(&self, other: &Self, shares_schema: bool) -> Result<()> {
         let refuse = |problem: &str| {
             let (path, other) = ("segmentsConfig".to_owned(), other.name_with_type());
             Err(SpecError::Invalid { path, problem: format!("to form a hybrid table with `{other}`, {problem}") })
         };
         match self.time_column.map(|place| &self.columns[place]) {
             _ if self.name != other.name => refuse("write the name in the same letter case"),
-            _ if !self.has_columns_of(other) => refuse("use its schema"),
+            _ if !shares_schema => refuse("use its schema"),
             Some(column) if column.time_format.is_some() && self.time_column == other.time_column => Ok(()),
             _ => refuse("both need the same timeColumnName, from dateTimeFieldSpecs"),
         }
