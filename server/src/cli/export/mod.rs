@@ -2,7 +2,7 @@
 
 mod text;
 
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -89,7 +89,7 @@ fn export(client: &Client, sql: &str, format: Format, out: impl Write + Send) ->
         Some(reason) => anyhow!("{reason}"),
         None => anyhow!("the reply broke off before its last row: {error}"),
     };
-    let reader = StreamReader::try_new(BufReader::new(body.into_reader()), None).map_err(broken)?;
+    let reader = StreamReader::try_new(BufReader::new(Whole(body.into_reader())), None).map_err(broken)?;
     let (schema, mut rows, mut progress) = (reader.schema(), 0, Progress::start());
     let batches = reader.map(|batch| {
         rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
@@ -98,6 +98,18 @@ fn export(client: &Client, sql: &str, format: Format, out: impl Write + Send) ->
     });
     write(format, schema, batches, BufWriter::with_capacity(256 << 10, out))?;
     Ok(rows)
+}
+
+/// Arrow takes an unexpected end between two batches for the end of its stream.
+struct Whole<R>(R);
+
+impl<R: Read> Read for Whole<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(io::Error::other(error)),
+            result => result,
+        }
+    }
 }
 
 fn logged_error(client: &Client, id: u64) -> Option<String> {

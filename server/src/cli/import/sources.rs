@@ -95,8 +95,10 @@ fn walk(path: PathBuf, found: &mut Vec<Source>) -> Result<()> {
 fn connect(root: &str) -> Result<Arc<dyn ObjectStore>> {
     let url = url::Url::parse(root).ok().filter(|url| url.password().is_none() && !url.scheme().starts_with("http"));
     let url = url.context("a URL must be like s3://BUCKET/PATH, with logins in the environment; pipe others to `-`")?;
+    #[allow(deprecated, reason = "ring is the one provider that the binary links")]
+    let provider = tokio_rustls::rustls::crypto::ring::default_provider();
     // An error means that it is installed already.
-    _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+    _ = provider.install_default();
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.to_str()?.to_lowercase(), value.into_string().ok()?)));
     let defaults = [("allow_http", "true"), ("timeout", "7days"), ("read_timeout", "60s")];
