@@ -54,9 +54,15 @@ async fn a_key_change_links_its_halves() {
         records.push(None, Some(create.as_bytes()), 0).header("__debezium.oldkey", Some(old_key));
     }
     records.push(Some(&key(2)), None, 9);
-    let moved = "id=2 day=1 body=UNCHANGED old.id=1 old.day=1";
-    let expected =
-        ["MovedAway id=1 day=1", "MovedAway id=1 day=1", moved, "! __debezium.oldkey", moved, "Delete id=2 day=1"];
+    let moved = "id=2 day=1 body=UNCHANGED other.id=1 other.day=1";
+    let expected = [
+        "MovedAway id=1 day=1 other.id=2 other.day=1",
+        "Delete id=1 day=1",
+        moved,
+        "! __debezium.oldkey",
+        moved,
+        "Delete id=2 day=1",
+    ];
     let table = table("*id INT, *day INT, body STRING", "debezium", json!({"time.unit.day": "DAYS"}));
     check_records(&table, &records, &expected).await;
     let changes = decoder_of(&table).decode(0, &records).await.unwrap().changes.unwrap();

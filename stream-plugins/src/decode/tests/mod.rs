@@ -66,7 +66,7 @@ fn cell(array: &dyn Array, row: usize) -> String {
     }
 }
 
-/// The columns that a row names, as `name=value`, with its kind and old key if it has them.
+/// The columns that a row names, as `name=value`, with its kind and other key if it has them.
 pub fn describe_row(decoded: &Decoded, row: usize) -> String {
     let named = |batch: &RecordBatch, column: usize, text| format!("{}={text}", batch.schema().field(column).name());
     let changes = decoded.changes.as_ref();
@@ -83,7 +83,7 @@ pub fn describe_row(decoded: &Decoded, row: usize) -> String {
     }
     if let Some(keys) = changes.and_then(|changes| changes.other_keys.as_ref()) {
         let set = (0..keys.num_columns()).filter(|&key| keys.column(key).is_valid(row));
-        words.extend(set.map(|key| format!("old.{}", named(keys, key, cell(keys.column(key), row)))));
+        words.extend(set.map(|key| format!("other.{}", named(keys, key, cell(keys.column(key), row)))));
     }
     words.join(" ")
 }
