@@ -53,6 +53,8 @@ pub enum NodeError {
     BadFile(#[from] FileError),
     #[error("the upload has no file")]
     NoFiles,
+    #[error("the files hold no row, and would empty this REFRESH table; to empty it, delete its segments")]
+    NothingToRefreshWith,
     #[error("an import into table `{0}` is running; try again when it is done")]
     Importing(String),
     #[error("primary keys fill the node's memory; restart it with a larger `--memory`; nothing was imported")]
@@ -130,6 +132,7 @@ impl NodeError {
             | BadRows(_)
             | BadFile(_)
             | NoFiles
+            | NothingToRefreshWith
             | Decode(_)
             | Source(_) => ErrorKind::Invalid,
             Append(_) | NotVisibleYet { .. } | NotRunning { .. } | Fenced | DeepStore(_) | Stopped => {

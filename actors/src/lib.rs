@@ -30,5 +30,5 @@ pub use hybrid::TimeBoundary;
 pub use node::{Node, NodeOptions};
 pub use queries::{Queries, QueryStream};
 pub use registrar::Accepted;
-pub use storage::{CommitJob, JobState};
+pub use storage::{CommitJob, JobState, bucket};
 pub use table::{Imported, PartitionStatus, Resume, SegmentStatus, Table, TableState, TableStatus, Upload, Written};

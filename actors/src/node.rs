@@ -36,6 +36,8 @@ pub struct NodeOptions {
 pub(crate) struct Services {
     pub store: DeepStore,
     pub catalog: Catalog,
+    /// For files that do not outlast the process.
+    pub spill_dir: PathBuf,
     pub threads: Threads,
     pub memory: Arc<Memory>,
     pub metrics: Metrics,
@@ -108,8 +110,9 @@ impl Node {
             threads: Threads::start(cores).await?,
             memory: Arc::new(Memory::new(memory_bytes)),
             metrics: Metrics::new(),
+            spill_dir: data_dir.join("spill"),
         });
-        let spill_dir = data_dir.join("spill");
+        let spill_dir = services.spill_dir.clone();
         _ = std::fs::remove_dir_all(&spill_dir);
         let limits =
             Limits { threads: cores, memory_bytes: memory::for_queries(memory_bytes), spill_dir: spill_dir.clone() };

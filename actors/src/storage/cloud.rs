@@ -26,6 +26,14 @@ const RETRY: RetryConfig = RetryConfig {
 /// A transfer may be long, as long as it does not stall.
 const TIMEOUTS: [(&str, &str); 3] = [("connect_timeout", "3s"), ("read_timeout", "10s"), ("timeout", "1h")];
 
+/// A client of the bucket at a URL, for those who read files from it.
+pub fn bucket(location: &str) -> Result<Arc<dyn ObjectStore>, String> {
+    parse_url(location).and_then(|url| client(&url)).map_err(|error| match error {
+        NodeError::DeepStoreUrl { url, cause } => format!("`{url}` cannot be read: {cause}"),
+        other => other.to_string(),
+    })
+}
+
 /// Refuses a URL that could hold a secret, so that errors may show the others.
 pub(super) fn parse_url(location: &str) -> Result<Url> {
     let scheme = location.split("://").next().unwrap_or_default();

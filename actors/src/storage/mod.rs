@@ -24,6 +24,7 @@ mod remote;
 pub(crate) use cache::{Cache, CacheUsage};
 pub(crate) use catalog::Catalog;
 pub use catalog::{CommitJob, JobState};
+pub use cloud::bucket;
 pub(crate) use deep_store::DeepStore;
 pub(crate) use definitions::TableEntry;
 pub(crate) use files::{FileName, GroupFiles};

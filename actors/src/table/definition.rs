@@ -34,14 +34,12 @@ impl Definition {
         Ok(definition)
     }
 
+    pub fn source_fields(&self) -> Vec<SourceField> {
+        self.transforms.source_fields().iter().map(Into::into).collect()
+    }
+
     pub fn decoder(&self, format: &spec::Decoder) -> Result<Box<dyn Decoder>> {
-        let field = |Column { name, data_type, multi_value, .. }: &_| SourceField {
-            name: name.clone(),
-            data_type: *data_type,
-            multi_value: *multi_value,
-        };
-        let fields: Vec<_> = self.transforms.source_fields().iter().map(field).collect();
-        Ok(decode::decoder_for_transforms(format, &self.spec, &fields, &self.transforms.origins())?)
+        Ok(decode::decoder_for_transforms(format, &self.spec, &self.source_fields(), &self.transforms.origins())?)
     }
 
     pub fn layout(&self, column_history: Vec<String>) -> Result<Arc<Layout>> {

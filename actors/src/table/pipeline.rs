@@ -61,7 +61,7 @@ impl Pipeline {
         let mut rejected = rejects.into_iter().map(|reject| (reject.record, reject.reason)).collect();
         let mut skipped = u64::from(skipped);
         if !self.definition.transforms.is_empty() {
-            rows = self.transform(&batch, rows, &mut rejected, &mut skipped)?;
+            rows = Self::transform(&self.definition, &batch, rows, &mut rejected, &mut skipped)?;
         }
         let truncates: Vec<_> =
             events.iter().filter(|e| matches!(e.kind, EventKind::Truncate)).map(|e| e.record).collect();
@@ -91,14 +91,14 @@ impl Pipeline {
     }
 
     /// Erases hold only a key, so the filter does not judge them, and a transform that fails on one does not stop it.
-    fn transform(
-        &self,
+    pub fn transform(
+        definition: &Definition,
         batch: &RecordBatch,
         mut rows: Rows,
         rejected: &mut Vec<Rejected>,
         skipped: &mut u64,
     ) -> Result<Rows> {
-        let transformed = self.definition.transforms.apply(batch, &rows.unchanged, &coerce_rows);
+        let transformed = definition.transforms.apply(batch, &rows.unchanged, &coerce_rows);
         (rows.columns, rows.unchanged) = (transformed.rows.columns().to_vec(), transformed.unchanged);
         let is_put = |row: usize| rows.erases.as_ref().is_none_or(|erases| !erases.value(row));
         let mut keep: Vec<_> = (0..rows.len()).map(|row| !(transformed.dropped.value(row) && is_put(row))).collect();

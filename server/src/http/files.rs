@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::{Map, json};
 use tokio::sync::mpsc;
 
-use crate::http::error::{ApiError, Result};
-use crate::http::query::status_of;
-use crate::http::{Reply, body, resource};
+use super::error::{ApiError, Result};
+use super::query::status_of;
+use super::{Reply, body, resource};
 
 pub const QUERY_ID: &str = "x-gamay-query-id";
 /// An import holds its table's turn, so a client may not go silent for good.

@@ -2,6 +2,7 @@
 
 mod body;
 mod error;
+mod files;
 mod ingestion;
 mod lifecycle;
 mod origin;
@@ -24,6 +25,7 @@ use gamay_actors::Node;
 use serde_json::{Value, json};
 
 use self::error::{ApiError, Result};
+pub use self::files::QUERY_ID;
 
 /// Longer than pools and load balancers keep an idle connection, so that they close it first.
 const KEEP_ALIVE: Duration = Duration::from_secs(15 * 60);
@@ -53,6 +55,7 @@ pub fn serve(node: Node, listener: TcpListener) -> io::Result<Server> {
             .configure(query::routes)
             .configure(ingestion::routes)
             .configure(lifecycle::routes)
+            .configure(files::routes)
             .configure(schemas::routes)
             .configure(tables::routes)
             .configure(topology::routes)

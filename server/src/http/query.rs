@@ -1,8 +1,5 @@
 //! Pinot's query routes. A client that leaves drops its handler, which cancels the query.
 
-#[path = "files.rs"]
-mod files;
-
 use actix_web::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use actix_web::http::{Method, StatusCode};
 use actix_web::web::{self, Payload, ServiceConfig, ThinData};
@@ -24,7 +21,6 @@ pub fn routes(config: &mut ServiceConfig) {
         let handler = move |queries, request, payload| query(queries, request, payload, meanings);
         config.service(resource(path).post(handler).get(handler));
     }
-    files::routes(config);
 }
 
 #[derive(Deserialize)]

@@ -122,5 +122,8 @@ async fn stage(run: &Arc<Run>, options: FileOptions, upload: mpsc::Receiver<Uplo
     };
     let progress = base.progress.clone();
     let (checkpoint, imported) = Staging::start(run.clone(), base, options).await?.load(upload).await?;
+    if effect == Effect::Replaces && imported.rows == 0 {
+        return Err(NodeError::NothingToRefreshWith);
+    }
     Ok((Staged { effect, checkpoint: Checkpoint { progress, ..checkpoint } }, imported))
 }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::future::try_join_all;
 use gamay_segment::{Batch, Change, Checkpoint, Cut, Group, Part, Rewrite, Rows};
 use gamay_spec::{Mode, PartitionId};
-use gamay_stream_plugins::decode::{Decoded, coerce};
+use gamay_stream_plugins::decode::Decoded;
 use gamay_stream_plugins::files::{Chunk, ChunkDecoder, DecodedChunk, FileOptions, Findings, Survey};
 use gamay_stream_plugins::source::PushLog;
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ use super::Imported;
 use super::upload::{self, Upload};
 use crate::error::{NodeError, Result};
 use crate::memory::{Pressure, Share};
+use crate::table::pipeline::Pipeline;
 use crate::table::run::{Run, starting_at};
 
 /// No broker allows this as a topic name.
@@ -71,7 +72,7 @@ impl Staging {
         let in_flight = 2 * std::thread::available_parallelism().map_or(1, usize::from);
         let ((sender, mut chunks), this) = (mpsc::channel(in_flight), self.clone());
         let splitter = tokio::task::spawn_blocking(move || {
-            upload::split(upload, &this.options, &mut this.decoder(), &std::env::temp_dir(), sender)
+            upload::split(upload, &this.options, &mut this.decoder(), &this.run.services.spill_dir, sender)
         });
         let (chunks, this) = (futures::stream::poll_fn(move |context| chunks.poll_recv(context)), self.clone());
         let work = move |(index, chunk)| this.clone().in_pool(move |this| this.process(index, chunk));
@@ -109,8 +110,7 @@ impl Staging {
     }
 
     fn decoder(&self) -> ChunkDecoder {
-        let fields: Vec<_> = self.run.definition.transforms.source_fields().iter().map(Into::into).collect();
-        ChunkDecoder::new(&self.run.definition.spec, &fields, &self.options)
+        ChunkDecoder::new(&self.run.definition.spec, &self.run.definition.source_fields(), &self.options)
     }
 
     fn process(&self, index: usize, chunk: Chunk) -> Result<Outcome> {
@@ -122,15 +122,7 @@ impl Staging {
         let mut rows = Rows { columns: batch.columns().to_vec(), present, times_us, records, ..Rows::default() };
         let (mut rejected, mut filtered) = (Vec::new(), 0);
         if !self.run.definition.transforms.is_empty() {
-            let fit = |values: &_, column: &_| {
-                let (values, faults) = coerce(values, column);
-                (values, faults.into_iter().map(|(row, reason)| (row as u32, reason)).collect())
-            };
-            let transformed = self.run.definition.transforms.apply(&batch, &[], &fit);
-            rejected.extend(transformed.rejects.into_iter().map(|(row, reason)| (rows.records[row as usize], reason)));
-            filtered = transformed.dropped.count_set_bits() as u64;
-            rows = Rows { columns: transformed.rows.columns().to_vec(), ..rows }
-                .select(|row| !transformed.dropped.value(row))?;
+            rows = Pipeline::transform(&self.run.definition, &batch, rows, &mut rejected, &mut filtered)?;
         }
         let faults = self.group.layout().faults(&rows)?;
         let rows = rows.without(faults, &mut rejected)?;

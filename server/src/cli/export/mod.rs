@@ -18,6 +18,7 @@ use ureq::http::Method;
 use super::client::{Client, ServerOption};
 use super::output::say;
 use super::progress::Progress;
+use crate::http::QUERY_ID;
 
 /// Parquet keeps a row group in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 128 << 20;
@@ -84,7 +85,7 @@ fn export(client: &Client, sql: &str, format: Format, out: impl Write + Send) ->
     let request = json!({ "sql": sql }).to_string();
     let (head, body) =
         client.exchange(Method::POST, client.url(&["query", "arrow"]), "application/json", request)?.into_parts();
-    let id = head.headers.get("x-gamay-query-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    let id = head.headers.get(QUERY_ID).and_then(|id| id.to_str().ok()?.parse().ok());
     let broken = |error| match id.and_then(|id| logged_error(client, id)) {
         Some(reason) => anyhow!("{reason}"),
         None => anyhow!("the reply broke off before its last row: {error}"),

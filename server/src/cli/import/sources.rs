@@ -91,26 +91,11 @@ fn walk(path: PathBuf, found: &mut Vec<Source>) -> Result<()> {
     Ok(())
 }
 
-/// Takes its settings from the cloud's usual environment variables.
-fn connect(root: &str) -> Result<Arc<dyn ObjectStore>> {
-    let url = url::Url::parse(root).ok().filter(|url| url.password().is_none() && !url.scheme().starts_with("http"));
-    let url = url.context("a URL must be like s3://BUCKET/PATH, with logins in the environment; pipe others to `-`")?;
-    #[allow(deprecated, reason = "ring is the one provider that the binary links")]
-    let provider = tokio_rustls::rustls::crypto::ring::default_provider();
-    // An error means that it is installed already.
-    _ = provider.install_default();
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.to_str()?.to_lowercase(), value.into_string().ok()?)));
-    let defaults = [("allow_http", "true"), ("timeout", "7days"), ("read_timeout", "60s")];
-    let settings = defaults.map(|(key, value)| (key.to_owned(), value.to_owned())).into_iter().chain(variables);
-    Ok(object_store::parse_url_opts(&url, settings)?.0.into())
-}
-
 fn find_objects(scheme: &str, rest: &str) -> Result<Vec<Source>> {
     let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
     let root = format!("{scheme}://{bucket}");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let bucket = Arc::new(Bucket { store: connect(&root)?, runtime });
+    let bucket = Arc::new(Bucket { store: gamay_actors::bucket(&root).map_err(anyhow::Error::msg)?, runtime });
     let pattern = key.contains(WILDCARDS).then(|| Pattern::new(key)).transpose()?;
     let fixed = key.find(WILDCARDS).map_or(key, |first| key[..first].rsplit_once('/').map_or("", |(folder, _)| folder));
     let prefix = object_store::path::Path::parse(fixed)?;
