@@ -1,15 +1,16 @@
 //! Tests of the built binary against real services and clients.
 
-mod clients;
-mod sql;
-mod support;
-mod debezium;
-mod recovery;
-mod scans;
-mod upserts;
 mod api;
 mod cli;
+mod clients;
+mod debezium;
 mod deep_store;
+mod files;
 mod lifecycle;
 mod proxy;
+mod recovery;
+mod scans;
+mod sql;
 mod streams;
+mod support;
+mod upserts;
