@@ -73,7 +73,7 @@ fn errors_have_a_status_and_a_cause() {
     let cases = [
         ("GET /tables/nope", "", 404, "no table `nope`"),
         ("GET /schemas/nope", "", 404, "no schema `nope`"),
-        ("GET /tables/forceCommitStatus/nope", "", 404, "no commit job"),
+        ("GET /tables/forceCommitStatus/nope", "", 404, "no job"),
         ("GET /debug/timeBoundary/notes", "", 404, "no time boundary"),
         ("GET /mytables", "", 404, "no route"),
         ("DELETE /tables", "", 405, "no route"),

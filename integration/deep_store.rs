@@ -18,13 +18,13 @@ const SECRET: &str = "gamay-secret";
 const TOTALS: &str = "SELECT COUNT(*), SUM(n) FROM t";
 
 /// Deleted on drop.
-struct Bucket {
+pub struct Bucket {
     name: String,
     proxy: Proxy,
 }
 
 impl Bucket {
-    fn new() -> Self {
+    pub fn new() -> Self {
         service("s3");
         let bucket = Self { name: unique_name("gamay").replace('_', "-"), proxy: Proxy::start(PORT) };
         run(bucket.request("PUT", "").arg("--fail"));
@@ -39,7 +39,7 @@ impl Bucket {
     }
 
     /// With an empty disk.
-    fn node(&self, cache: &str) -> Server {
+    pub fn node(&self, cache: &str) -> Server {
         let (url, endpoint) = (format!("s3://{}/some/folder", self.name), endpoint(self.proxy.port));
         Server::start_with(&["--deep-store", &url, "--cache", cache], &environment(&endpoint))
     }
@@ -87,7 +87,7 @@ fn cached_files(server: &Server) -> Vec<(PathBuf, u64)> {
     files.filter_map(|file| Some((file.path(), file.metadata().ok()?.len()))).collect()
 }
 
-fn metric(server: &Server, name: &str) -> u64 {
+pub fn metric(server: &Server, name: &str) -> u64 {
     let metrics = server.get("/metrics").text;
     metrics.lines().find_map(|line| line.strip_prefix(&format!("gamay_{name} "))?.parse().ok()).unwrap()
 }

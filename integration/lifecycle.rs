@@ -1,4 +1,4 @@
-//! Schema changes, reloads, retention, purges, roll-ups, aggregation at ingest and hybrid tables.
+//! Schema changes, reloads, retention, purges, roll-ups, aggregation at ingest, hybrid tables and tiers.
 
 use std::fs;
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
+use crate::deep_store::{Bucket, metric};
 use crate::support::{Server, Table, Topic, eventually_eq, run};
 
 const HOUR: i64 = 3_600_000;
@@ -18,7 +19,7 @@ fn now() -> i64 {
 }
 
 /// Adds the time column `at`.
-pub fn timed(mut table: Table, data_type: &str, format: &str) -> Table {
+fn timed(mut table: Table, data_type: &str, format: &str) -> Table {
     table.schema["dateTimeFieldSpecs"] = json!([{"name": "at", "dataType": data_type, "format": format}]);
     table.with("segmentsConfig", json!({"timeColumnName": "at"}))
 }
@@ -381,4 +382,49 @@ fn a_hybrid_table_reads_each_day_from_one_side() {
     server.request("DELETE", "/tables/t", &[], "").ok();
     server.restart();
     assert_eq!(server.get("/tables").ok(), json!({"tables": []}));
+}
+
+#[test]
+fn a_bucket_larger_than_a_segment_keeps_its_totals() {
+    let server = Server::start();
+    let level = json!({
+        "d.mergeType": "rollup", "d.bucketTimePeriod": "1d", "d.bufferTimePeriod": "1d", "d.roundBucketTimePeriod": "1d",
+        "d.maxNumRecordsPerSegment": 9000,
+    });
+    task(
+        measuring(timed(Table::new("t", "id INT"), "TIMESTAMP", "TIMESTAMP"), "n BIG_DECIMAL"),
+        "MergeRollupTask",
+        level,
+    )
+    .create(&server);
+    server.push(
+        "t",
+        Value::from_iter((0..30_000).map(|row| json!({"id": row % 7, "at": row % 2 * DAY + row, "n": "0.1"}))),
+    );
+    holds_during(&server, "SELECT SUM(n) FROM t", json!([["3000"]]), || {
+        server.commit("t");
+        server.await_rows("SELECT COUNT(*), SUM(stored_rows) FROM system.segments", json!([[2, 14]]));
+    });
+}
+
+#[test]
+fn old_segments_leave_the_disk_and_give_only_the_columns_that_are_read() {
+    const COLUMN_BYTES: u64 = 100_000;
+    let bucket = Bucket::new();
+    let server = bucket.node("1GiB");
+    let tiers =
+        json!([{"name": "cold", "segmentSelectorType": "time", "segmentAge": "7d", "storageType": "pinot_server"}]);
+    timed(Table::new("t", "a STRING, b STRING"), "LONG", "EPOCH").with("tierConfigs", tiers).create(&server);
+    for at in [now(), now() - 8 * DAY] {
+        commit_rows(
+            &server,
+            "t",
+            (0..100).map(|row| json!({"a": format!("{row:a<1000}"), "b": format!("{row:b<1000}"), "at": at})).collect(),
+        );
+    }
+    let cached_columns = || metric(&server, "cache_bytes") / COLUMN_BYTES;
+    eventually_eq(cached_columns, 2);
+    let young = format!("SELECT SUM(length(b)) FROM t WHERE \"at\" > {}", now() - DAY);
+    assert_eq!((server.rows(&young), cached_columns()), (json!([[100_000]]), 2));
+    assert_eq!((server.rows("SELECT SUM(length(a)) FROM t"), cached_columns()), (json!([[200_000]]), 3));
 }
