@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use gamay_segment::Usage;
 
 /// Larger consuming segments are no faster, and take longer to read again after a crash.
-const MOST_OPEN_BYTES: usize = 192 << 20;
+const MOST_OPEN_BYTES: usize = 160 << 20;
 
 pub(crate) fn for_queries(total: usize) -> usize {
     total / 10 * 3

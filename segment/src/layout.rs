@@ -104,6 +104,11 @@ impl Layout {
         column >= self.table.columns.len() || self.key.contains(&column) || self.rank.contains(&column)
     }
 
+    /// The key, comparison and hidden columns, which a segment never lets go of.
+    pub fn resident_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(|&column| self.decides_winners(column))
+    }
+
     /// The name of every column that the table has had, oldest first.
     pub fn column_history(&self) -> &[String] {
         &self.column_history

@@ -27,7 +27,7 @@ use itertools::Itertools;
 
 use super::expression::execution_props;
 use super::{Folder, physical_expression};
-use crate::scan::{SnapshotTable, fused};
+use crate::scan::{SnapshotTable, counting_distinct_integers, fused};
 
 /// Whether the plan is a chain of filters, projections, aggregations, sorts and limits over one table.
 pub(super) fn applies(plan: &LogicalPlan) -> bool {
@@ -236,10 +236,13 @@ fn lower_aggregate(
     let (logical, physical) = (aggregate.input.schema(), input.schema());
     let (props, context) = (execution_props(), PhysicalPlanningContext::default());
     let keys = PhysicalGroupBy::new_single(named_expressions(&aggregate.group_expr, logical, plan)?);
-    let lowered = aggregate
-        .aggr_expr
-        .iter()
-        .map(|call| LoweredAggregateBuilder::new(call, logical, &physical, &props, &context).build());
+    let lowered =
+        aggregate.aggr_expr.iter().zip(&plan.schema().fields()[aggregate.group_expr.len()..]).map(|(call, field)| {
+            let faster = aggregate.group_expr.is_empty().then(|| counting_distinct_integers(call, logical)).flatten();
+            let builder =
+                LoweredAggregateBuilder::new(faster.as_ref().unwrap_or(call), logical, &physical, &props, &context);
+            builder.with_name(field.name()).build()
+        });
     let (calls, filters): (Vec<_>, Vec<_>) = lowered.map_ok(|call| (call.aggregate, call.filter)).try_collect()?;
     let stage = |mode, keys, input| {
         AggregateExec::try_new(mode, keys, calls.clone(), filters.clone(), input, physical.clone()).map(Arc::new)

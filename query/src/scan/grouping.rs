@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
-use gamay_segment::Segment;
+use gamay_segment::{Column, Segment};
 use itertools::Itertools;
 
 use super::reader::{Projected, Selection};
@@ -17,8 +17,29 @@ use super::{add, from_segment};
 const UNSEEN: u32 = u32::MAX;
 const MOST_CODES: usize = 4 << 20;
 
+/// The codes that one key column can have. The last stands for NULL.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct CodeSpace {
+    first: i64,
+    count: i64,
+    /// They mean the same in every segment.
+    is_shared: bool,
+}
+
+impl CodeSpace {
+    fn of(column: &Column) -> Option<Self> {
+        let ((min, max), is_shared) = (column.code_bounds()?, column.word_bounds(None).is_some());
+        // Rounded outwards, so that segments with about the same values get the same space.
+        let spare = if is_shared { (1 << (max.checked_sub(min)? / 8).max(1).ilog2()) - 1 } else { 0 };
+        let (first, last) = (min & !spare, (max | spare).checked_add(column.has_nulls().into())?);
+        Some(Self { first, count: last.checked_sub(first)?.checked_add(1)?, is_shared })
+    }
+}
+
 pub(super) struct Grouping {
     groups: Box<dyn GroupValues>,
+    /// For each key column, with whether it has NULLs.
+    spaces: Vec<(CodeSpace, bool)>,
     /// For the current segment, each combination of codes with its group. Empty where codes cannot be used.
     group_of_code: Vec<u32>,
     unseen: usize,
@@ -29,7 +50,7 @@ pub(super) struct Grouping {
 impl Grouping {
     pub fn new(key_schema: SchemaRef) -> Result<Self> {
         let groups = new_group_values(key_schema, &GroupOrdering::None)?;
-        Ok(Self { groups, group_of_code: Vec::new(), unseen: 0, numbers: Vec::new() })
+        Ok(Self { groups, spaces: Vec::new(), group_of_code: Vec::new(), unseen: 0, numbers: Vec::new() })
     }
 
     pub fn len(&self) -> usize {
@@ -52,12 +73,17 @@ impl Grouping {
         segment: &Segment,
         rows: usize,
     ) -> Result<()> {
-        let mut codes = Some(1usize).filter(|_| selection.stored(keys.columns.iter().copied()) == keys.columns);
+        let mut spaces = Vec::new();
         for &column in keys.columns.iter().filter(|&&column| column < selection.table.columns.len()) {
-            let count = segment.column(column).map_err(from_segment)?.code_count();
-            codes = codes.zip(count).and_then(|(codes, count)| codes.checked_mul(count));
+            let column = segment.column(column).map_err(from_segment)?;
+            spaces.extend(CodeSpace::of(&column).map(|space| (space, column.has_nulls())));
         }
-        self.unseen = codes.filter(|&codes| codes <= MOST_CODES.min(rows * 2 + 256)).unwrap_or(0);
+        if spaces == self.spaces && spaces.iter().all(|(space, _)| space.is_shared) && !self.group_of_code.is_empty() {
+            return Ok(());
+        }
+        let codes = spaces.iter().try_fold(1usize, |codes, (space, _)| codes.checked_mul(space.count as usize));
+        let are_few = |&codes: &usize| spaces.len() == keys.columns.len() && codes <= MOST_CODES.min(rows * 2 + 256);
+        (self.unseen, self.spaces) = (codes.filter(are_few).unwrap_or(0), spaces);
         self.group_of_code.clear();
         self.group_of_code.resize(self.unseen, UNSEEN);
         Ok(())
@@ -68,12 +94,16 @@ impl Grouping {
             return self.assign_by_value(&keys.evaluate_all(selection, segment, rows)?);
         }
         let mut codes = Vec::new();
-        for &column in &keys.columns {
-            let column = segment.column(column).map_err(from_segment)?;
-            let (own, count) = (column.codes(rows).unwrap_or_default(), column.code_count().unwrap_or(0) as i64);
-            match codes.is_empty() {
-                true => codes = own,
-                false => codes.iter_mut().zip(own).for_each(|(code, own)| *code = *code * count + own),
+        for (&column, &(CodeSpace { first, count, .. }, _)) in keys.columns.iter().zip(&self.spaces) {
+            let own =
+                segment.column(column).map_err(from_segment)?.codes(rows, first + (count - 1)).unwrap_or_default();
+            if codes.is_empty() {
+                codes = own;
+                if first != 0 {
+                    codes.iter_mut().for_each(|code| *code -= first);
+                }
+            } else {
+                codes.iter_mut().zip(own).for_each(|(code, own)| *code = *code * count + (own - first));
             }
         }
         codes.resize(rows.len(), 0);
@@ -96,14 +126,11 @@ impl Grouping {
 
     /// Returns whether every code has a group.
     fn look_up(&mut self, codes: &[i64]) -> bool {
-        let (group_of_code, mut highest) = (&self.group_of_code[..], 0);
+        let group_of_code = &self.group_of_code[..];
         self.numbers.clear();
-        self.numbers.extend(codes.iter().map(|&code| {
-            let group = group_of_code[code as usize];
-            highest = highest.max(group);
-            group as usize
-        }));
-        highest != UNSEEN
+        self.numbers.extend(codes.iter().map(|&code| group_of_code[code as usize] as usize));
+        // No group's number has the highest bit of `UNSEEN`.
+        self.unseen == 0 || self.numbers.iter().fold(0, |any, group| any | group) >> 31 == 0
     }
 
     /// Keys often come in runs, as time buckets do, and then only the first of each run is hashed.

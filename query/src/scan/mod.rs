@@ -2,6 +2,7 @@
 //! grouping on codes, and top-N from page bounds. Everything else is DataFusion's.
 
 mod aggregate;
+mod distinct_integers;
 mod exec;
 mod fuse;
 mod grouping;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::error::DataFusionError;
+pub(crate) use distinct_integers::counting_distinct_integers;
 pub(crate) use fuse::{FuseIntoScans, fused};
 use gamay_segment::{KeySet, SegmentError, Snapshot};
 pub use json_match::json_match_udf;

@@ -74,10 +74,12 @@ impl ColumnBuilder {
                     Some(nulls) => {
                         let before = numbers.len().checked_sub(1).map_or(0, |last| numbers.get(last));
                         let mut last = nulls.valid_indices().next().map_or(before, |first| words[first]);
-                        for (&word, valid) in words.iter().zip(nulls) {
-                            last = if valid { word } else { last };
-                            numbers.push(last);
+                        let mut filled = words.to_vec();
+                        for at in (!nulls.inner()).set_indices() {
+                            last = at.checked_sub(1).map_or(last, |before| filled[before]);
+                            filled[at] = last;
                         }
+                        numbers.extend(&filled);
                     }
                 }
                 let terms = self.inverted.as_mut().and_then(|inverted| inverted.terms.as_mut());
@@ -99,7 +101,10 @@ impl ColumnBuilder {
         let first = self.rows as u32;
         if let (Some(inverted), Some(terms)) = (&mut self.inverted, &terms) {
             let of_row = |row| cells.span(row).map(move |at| (terms[at], first + row as u32));
-            inverted.postings.extend((0..cells.rows()).flat_map(of_row));
+            match cells.nulls.is_none() && cells.offsets.is_none() {
+                true => inverted.postings.extend(terms.iter().copied().zip(first..)),
+                false => inverted.postings.extend((0..cells.rows()).flat_map(of_row)),
+            }
         }
         if let Some(json) = &mut self.json {
             json.extend(first, cells);
@@ -111,7 +116,9 @@ impl ColumnBuilder {
     fn append_shape(&mut self, cells: &Cells) {
         if cells.nulls.is_some() || self.nulls.is_some() {
             let nulls = self.nulls.get_or_insert_with(|| std::iter::repeat_n(0, self.rows).collect());
-            nulls.extend(&(0..cells.rows()).map(|row| i64::from(cells.is_null(row))).collect::<Vec<_>>());
+            let mut flags = vec![0; cells.rows()];
+            cells.nulls.iter().for_each(|valid| (!valid.inner()).set_indices().for_each(|row| flags[row] = 1));
+            nulls.extend(&flags);
         }
         if let (Some(offsets), Some(added)) = (&mut self.offsets, &cells.offsets) {
             let base = offsets.get(self.rows);

@@ -106,7 +106,7 @@ impl Column {
         Ok(Cells::lists(OffsetBuffer::from_lengths(spans.map(|span| span.len())), self.values_at(&positions)?))
     }
 
-    fn nulls_of(&self, rows: &[u32]) -> Option<NullBuffer> {
+    pub(crate) fn nulls_of(&self, rows: &[u32]) -> Option<NullBuffer> {
         let flags = self.nulls.as_ref()?.gather(rows);
         let nulls = NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |at| flags[at] == 0));
         (nulls.null_count() > 0).then_some(nulls)
@@ -173,21 +173,17 @@ impl Column {
         }
     }
 
-    /// The number of codes, where the rows of a single-value column can be told apart by codes alone.
-    pub fn code_count(&self) -> Option<usize> {
-        let (min, max) = self.single_codes()?.bounds();
-        usize::try_from(max.checked_sub(min)?).ok()?.checked_add(1 + usize::from(self.nulls.is_some()))
+    /// Bounds on [`Column::codes`], where a single-value column has them.
+    pub fn code_bounds(&self) -> Option<(i64, i64)> {
+        Some(self.single_codes()?.bounds())
     }
 
-    /// For each row a number below [`Column::code_count`], the same for two rows exactly if their values are.
-    pub fn codes(&self, rows: &[u32]) -> Option<Vec<i64>> {
-        let numbers = self.single_codes()?;
-        let ((min, max), mut codes) = (numbers.bounds(), numbers.gather(rows));
-        if min != 0 {
-            codes.iter_mut().for_each(|code| *code = code.wrapping_sub(min));
-        }
+    /// Integers that are equal exactly where the rows' values are, with `null` for NULL. Those of a column of numbers
+    /// are its words, and so mean the same in every segment.
+    pub fn codes(&self, rows: &[u32], null: i64) -> Option<Vec<i64>> {
+        let mut codes = self.single_codes()?.gather(rows);
         if let Some(nulls) = self.nulls_of(rows) {
-            (!nulls.inner()).set_indices().for_each(|at| codes[at] = max.wrapping_sub(min).wrapping_add(1));
+            (!nulls.inner()).set_indices().for_each(|at| codes[at] = null);
         }
         Some(codes)
     }

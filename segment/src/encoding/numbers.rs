@@ -30,6 +30,7 @@ pub(crate) struct NumbersBuilder {
     tail: AppendVec<u64>,
     packed_len: usize,
     packed_bounds: (i64, i64),
+    tail_bounds: (i64, i64),
 }
 
 impl Default for NumbersBuilder {
@@ -41,7 +42,7 @@ impl Default for NumbersBuilder {
 impl NumbersBuilder {
     pub fn new(packing: Packing) -> Self {
         let (headers, packed, slices, tail) = Default::default();
-        Self { packing, headers, packed, slices, tail, packed_len: 0, packed_bounds: NO_BOUNDS }
+        Self { packing, headers, packed, slices, tail, packed_len: 0, packed_bounds: NO_BOUNDS, tail_bounds: NO_BOUNDS }
     }
 
     pub fn len(&self) -> usize {
@@ -51,6 +52,7 @@ impl NumbersBuilder {
     #[inline]
     pub fn push(&mut self, word: i64) {
         self.tail.extend(&[word as u64]);
+        self.tail_bounds = widen(self.tail_bounds, (word, word));
         if self.tail.len() == PAGE_ROWS {
             self.pack_tail();
         }
@@ -60,6 +62,7 @@ impl NumbersBuilder {
         while !words.is_empty() {
             let (fitting, rest) = words.split_at(words.len().min(PAGE_ROWS - self.tail.len()));
             self.tail.extend(cast_slice(fitting));
+            self.tail_bounds = widen(self.tail_bounds, bounds(fitting));
             if self.tail.len() == PAGE_ROWS {
                 self.pack_tail();
             }
@@ -68,13 +71,13 @@ impl NumbersBuilder {
     }
 
     fn pack_tail(&mut self) {
-        let header = Header::pack(cast_slice(&self.tail), self.packing.doubles, &mut self.packed);
+        let header = Header::pack(cast_slice(&self.tail), self.tail_bounds, self.packing.doubles, &mut self.packed);
         if self.packing.sliced {
             Page::new(&header, &self.packed).slice_bits(&mut self.slices);
         }
         self.headers.extend(cast_slice(&[header]));
         self.packed_len += self.tail.len();
-        self.packed_bounds = widen(self.packed_bounds, &header);
+        self.packed_bounds = widen(self.packed_bounds, std::mem::replace(&mut self.tail_bounds, NO_BOUNDS));
         self.tail = AppendVec::with_capacity(PAGE_ROWS);
     }
 
@@ -87,7 +90,7 @@ impl NumbersBuilder {
     }
 
     pub fn freeze(&self) -> Numbers {
-        let tail_header = Header::plain(self.tail.len(), bounds(cast_slice(&self.tail)));
+        let tail_header = Header::plain(self.tail.len(), self.tail_bounds);
         Numbers {
             headers: self.headers.freeze(),
             packed: self.packed.freeze(),
@@ -95,7 +98,7 @@ impl NumbersBuilder {
             tail: self.tail.freeze(),
             tail_header,
             len: self.len(),
-            bounds: widen(self.packed_bounds, &tail_header),
+            bounds: widen(self.packed_bounds, self.tail_bounds),
         }
     }
 
@@ -122,8 +125,9 @@ impl FromIterator<i64> for NumbersBuilder {
     }
 }
 
-fn widen((min, max): (i64, i64), header: &Header) -> (i64, i64) {
-    (min.min(header.min), max.max(header.max))
+#[inline]
+fn widen((min, max): (i64, i64), (low, high): (i64, i64)) -> (i64, i64) {
+    (min.min(low), max.max(high))
 }
 
 #[derive(Clone)]
@@ -142,7 +146,7 @@ impl Numbers {
         let (len, headers, packed) = (from.number()?, from.slice()?, from.slice()?);
         let pages: &[Header] =
             bytemuck::try_cast_slice(&headers).map_err(|_| Malformed("a page table is cut short"))?;
-        let bounds = pages.iter().fold(NO_BOUNDS, widen);
+        let bounds = pages.iter().map(|page| (page.min, page.max)).fold(NO_BOUNDS, widen);
         let (slices, tail_header) = (from.optional(SectionReader::slice)?, Header::plain(0, NO_BOUNDS));
         Ok(Self { headers, packed, slices, tail: Vec::new().into(), tail_header, len, bounds })
     }
@@ -186,11 +190,18 @@ impl Numbers {
 
     /// The words at `positions`, which do not descend.
     pub fn gather(&self, mut positions: &[u32]) -> Vec<i64> {
+        // With no branch on what is read, the cache misses of scattered positions overlap.
+        if positions
+            .first()
+            .zip(positions.last())
+            .is_some_and(|(first, last)| (last - first) as usize / 32 >= positions.len())
+        {
+            return positions.iter().map(|&at| self.get(at as usize)).collect();
+        }
         let mut words = Vec::with_capacity(positions.len());
         while let Some(&first) = positions.first() {
             let page = first as usize / PAGE_ROWS;
-            let within = |at: &u32| *at as usize / PAGE_ROWS == page;
-            let count = if positions.get(1).is_some_and(within) { positions.partition_point(within) } else { 1 };
+            let count = positions.partition_point(|&at| at as usize / PAGE_ROWS == page);
             self.page(page).gather(&positions[..count], &mut words);
             positions = &positions[count..];
         }

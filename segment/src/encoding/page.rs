@@ -44,9 +44,8 @@ pub(super) struct Header {
 }
 
 impl Header {
-    /// Appends `words` to `packed`.
-    pub fn pack(words: &[i64], doubles: bool, packed: &mut AppendVec<u64>) -> Self {
-        let (min, max) = bounds(words);
+    /// Appends `words`, which have the given bounds, to `packed`.
+    pub fn pack(words: &[i64], (min, max): (i64, i64), doubles: bool, packed: &mut AppendVec<u64>) -> Self {
         let scaled = doubles.then(|| scale_doubles(words)).flatten();
         let (scale, integers) = scaled.as_ref().map_or((UNSCALED, words), |(scale, integers)| (*scale, integers));
         let (base, top) = if scaled.is_some() { bounds(integers) } else { (min, max) };
@@ -76,20 +75,27 @@ pub(super) fn bounds(words: &[i64]) -> (i64, i64) {
     words.iter().fold((i64::MAX, i64::MIN), |(min, max), &word| (min.min(word), max.max(word)))
 }
 
+/// The doubles as integers, at the least scale that gives each of them back exactly.
+#[multiversion(targets = "simd")]
 fn scale_doubles(words: &[i64]) -> Option<(u8, Vec<i64>)> {
-    let scaled = |word: i64, power: f64| {
-        let value = double_of(word) * power;
-        let integer = (value + 0.5f64.copysign(value)) as i64;
-        (value.abs() < 1e15 && word_of_double(integer as f64 / power) == word).then_some(integer)
-    };
-    let mut integers = Vec::with_capacity(words.len());
-    let fits = |&power: &f64| {
-        integers.clear();
-        integers.extend(words.iter().map_while(|&word| scaled(word, power)));
-        integers.len() == words.len()
-    };
-    let scale = POWERS_OF_TEN.iter().position(fits)?;
-    Some((scale as u8, integers))
+    let mut integers = vec![0; words.len()];
+    for (scale, power) in (0..).zip(POWERS_OF_TEN) {
+        // Adding this leaves a double no fraction, and the integer in its low bits.
+        const ROUNDER: f64 = (3u64 << 51) as f64;
+        // The first few rule most scales out, and the loop over the rest has no branch.
+        let mut fits = true;
+        for count in [words.len().min(16), words.len()] {
+            for (integer, &word) in integers.iter_mut().zip(&words[..if fits { count } else { 0 }]) {
+                let shifted = double_of(word) * power + ROUNDER;
+                *integer = (shifted.to_bits() as i64).wrapping_sub(ROUNDER.to_bits() as i64);
+                fits &= ((shifted - ROUNDER).abs() < 1e15) & (word_of_double((shifted - ROUNDER) / power) == word);
+            }
+        }
+        if fits {
+            return Some((scale, integers));
+        }
+    }
+    None
 }
 
 #[derive(Clone, Copy)]
@@ -210,7 +216,11 @@ impl<'a> Page<'a> {
 #[multiversion(targets = "simd")]
 fn decode(codes: &[u32; PAGE_ROWS], positions: &[u32], base: i64, power: Option<f64>, out: &mut Vec<i64>) {
     let start = out.len();
-    out.extend(positions.iter().map(|&at| base.wrapping_add(codes[at as usize % PAGE_ROWS].into())));
+    let (first, word) = (positions[0] as usize % PAGE_ROWS, |code: u32| base.wrapping_add(code.into()));
+    match positions.iter().zip(positions[0]..).fold(true, |all, (&at, next)| all & (at == next)) {
+        true => out.extend(codes[first..][..positions.len()].iter().map(|&code| word(code))),
+        false => out.extend(positions.iter().map(|&at| word(codes[at as usize % PAGE_ROWS]))),
+    }
     if let Some(power) = power {
         out[start..].iter_mut().for_each(|word| *word = word_of_double(*word as f64 / power));
     }

@@ -115,6 +115,21 @@ impl Segments {
         layout.key.iter().zip(&keys.columns).all(|(&column, cells)| row.cell(column) == cells.get(at))
     }
 
+    /// Touches the rows that a batch's keys are likely to meet, in one loop, so that their cache misses overlap.
+    fn prefetch(&self, map: &KeyMap, layout: &Layout, keys: &Keys) {
+        map.prefetch(&keys.hashes);
+        let rows: Vec<_> =
+            keys.hashes.iter().filter_map(|&hash| map.get(hash, |_| true)).map(|held| self.row(held)).collect();
+        for &column in layout.key.iter().chain(layout.rank.first()) {
+            let ends = rows.iter().map(|row| match row.cell(column) {
+                Some(Cell::Word(word)) => word,
+                Some(Cell::Bytes([first, .., last])) => i64::from(first ^ last),
+                _ => 0,
+            });
+            std::hint::black_box(ends.fold(0, |all, end| all ^ end));
+        }
+    }
+
     fn slot_of(&self, id: SegmentId) -> Option<usize> {
         self.oldest_first.iter().rev().copied().find(|&slot| self.slots[slot].view.segment.id() == id)
     }
@@ -217,7 +232,7 @@ impl Store {
 
     /// The winner of each key.
     pub fn find<'a>(&'a self, keys: &'a Keys) -> impl Iterator<Item = Option<Row<'a>>> {
-        self.keys.prefetch(&keys.hashes);
+        self.segments.prefetch(&self.keys, &self.layout, keys);
         keys.hashes.iter().enumerate().map(|(at, &hash)| {
             let address = self.keys.get(hash, |address| self.segments.has_key(address, &self.layout, keys, at))?;
             Some(self.segments.row(address))
@@ -245,7 +260,7 @@ impl Store {
         };
         segments.give_addresses(slot);
         let (mut wins, mut lost) = (vec![true; segments.slots[slot].view.segment.rows() - first], 0);
-        map.prefetch(&keys.hashes);
+        segments.prefetch(map, layout, keys);
         for (at, &hash) in keys.hashes.iter().enumerate() {
             if is_truncated(at) {
                 (wins[at], lost) = (false, lost + 1);

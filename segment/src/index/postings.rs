@@ -27,7 +27,8 @@ impl PostingsBuilder {
         let mut lists = self.lists.write();
         pairs.for_each(|(term, row)| {
             if term as usize >= lists.len() {
-                lists.resize_with(term as usize + 1, Vec::new);
+                // A list that starts small is copied again and again.
+                lists.resize_with(term as usize + 1, || Vec::with_capacity(8));
             }
             lists[term as usize].push(row);
             self.entries += 1;
@@ -40,7 +41,7 @@ impl PostingsBuilder {
 
     pub fn heap_bytes(&self) -> usize {
         // Lists double, so on average a third of each is spare.
-        self.entries * 6 + self.lists.read().capacity() * (size_of::<Vec<u32>>() + 16)
+        self.entries * 6 + self.lists.read().capacity() * (size_of::<Vec<u32>>() + 32)
     }
 
     pub fn write(self, out: &mut SectionWriter) -> io::Result<()> {

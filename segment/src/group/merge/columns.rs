@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BinaryBuilder, BooleanArray, UInt32Array, new_null_array};
 use arrow::compute::{concat, take};
 use gamay_spec::Strategy;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::combine::combine;
 use super::picks::{Pick, Picks};
-use super::plan::{Action, Plan, Step};
+use super::plan::{Action, Plan, Slot, Step};
 use super::stamps::{FLOOR, StampId};
 use crate::Expression;
 use crate::cells::Cells;
@@ -84,17 +84,25 @@ impl<'a> Merge<'a> {
     /// Starts every slot from its stored winner.
     fn load(&mut self) -> Result<()> {
         let Self { layout, rows, plan, .. } = *self;
+        let (mut slot_of_place, mut first_picks) = (vec![0; plan.stored.len()], Vec::new());
+        for (slot, &Slot { stored, .. }) in plan.slots.iter().enumerate() {
+            stored.inspect(|&(place, _)| slot_of_place[place] = slot);
+            first_picks.push(stored.map_or(Pick::Null, |(place, _)| Pick::Stored(place as u32)));
+        }
+        let first_stamps = plan.slots.iter().map(|slot| slot.stored.map(|(_, stamp)| stamp)).collect_vec();
+        let by_segment = plan.stored.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0));
+        let by_segment = by_segment.map(|run| (&run[0].0, run.iter().map(|(_, row)| *row).collect_vec())).collect_vec();
         for (at, new) in rows.columns.iter().enumerate() {
-            let (role, mut picks, mut set_by) = (self.role(at), Vec::new(), Vec::new());
-            let clears = matches!(role, Role::Value(Strategy::ForceOverwrite));
-            for slot in &plan.slots {
-                let is_set = |&(place, _): &(usize, _)| {
-                    let (segment, row) = &plan.stored[place];
-                    Ok::<_, crate::SegmentError>(clears || !segment.column(at)?.is_null(*row))
-                };
-                let stored = if slot.stored.as_ref().map_or(Ok(false), is_set)? { slot.stored } else { None };
-                picks.push(stored.map_or(Pick::Null, |(place, _)| Pick::Stored(place as u32)));
-                set_by.push(stored.map(|(_, stamp)| stamp));
+            let (role, mut picks, mut set_by) = (self.role(at), first_picks.clone(), first_stamps.clone());
+            // Where an update can set NULL, a stored NULL has a version like any value.
+            let (clears, mut first_place) = (matches!(role, Role::Value(Strategy::ForceOverwrite)), 0);
+            for (segment, stored_rows) in by_segment.iter().filter(|_| !clears) {
+                if let Some(nulls) = segment.column(at)?.nulls_of(stored_rows) {
+                    for slot in (!nulls.inner()).set_indices().map(|row| slot_of_place[first_place + row]) {
+                        (picks[slot], set_by[slot]) = (Pick::Null, None);
+                    }
+                }
+                first_place += stored_rows.len();
             }
             let is_flag = layout.upsert().is_some_and(|upsert| upsert.out_of_order_column == Some(at));
             let new = if is_flag { self.late_flags() } else { new.clone() };
@@ -284,19 +292,28 @@ impl<'a> Merge<'a> {
     fn encode_versions(&self, slots: &[usize]) -> Result<Cells> {
         let (mut versions, mut listed, mut bytes) = (BinaryBuilder::new(), Vec::new(), Vec::new());
         let Self { layout, plan, .. } = *self;
+        // For each column: whether to list it when it is unset, and when its stamp is not the row's.
+        let rules = self.columns.iter().zip(&layout.table.columns).map(|(column, spec)| match column.role {
+            Role::Value(Strategy::ForceOverwrite) => (true, true),
+            Role::Value(strategy) => {
+                (spec.default.is_some(), matches!(strategy, Strategy::Overwrite | Strategy::Ignore))
+            }
+            _ => (false, false),
+        });
+        let rules = izip!(&self.columns, &layout.column_ids, rules).collect_vec();
         for &slot in slots {
             let row_stamp = plan.row_stamp(slot);
             listed.extend(plan.slots[slot].floor.map(|floor| (Some(floor), FLOOR)));
-            for ((column, spec), &id) in self.columns.iter().zip(&layout.table.columns).zip(&layout.column_ids) {
-                let Role::Value(strategy) = column.role else { continue };
-                let is_needed = match (column.set_by[slot], strategy) {
-                    (None, _) => spec.default.is_some() || *strategy == Strategy::ForceOverwrite,
-                    (Some(stamp), Strategy::Overwrite | Strategy::ForceOverwrite | Strategy::Ignore) => {
-                        plan.stamps[stamp] != row_stamp
-                    }
-                    _ => false,
-                };
-                listed.extend(is_needed.then_some((column.set_by[slot], id)));
+            // Neighbouring columns tend to be set together.
+            let mut last = (None, false);
+            for &(column, &id, (if_unset, if_older)) in &rules {
+                let set_by = column.set_by[slot];
+                if set_by != last.0 {
+                    last = (set_by, set_by.is_some_and(|stamp| plan.stamps[stamp] != row_stamp));
+                }
+                if set_by.map_or(if_unset, |_| if_older && last.1) {
+                    listed.push((set_by, id));
+                }
             }
             plan.stamps.encode(&mut listed, &mut bytes);
             versions.append_value(&bytes);

@@ -70,7 +70,7 @@ impl Stamps {
 
     /// A column without a stamp has never been set.
     pub fn encode(&self, columns: &mut [(Option<StampId>, u16)], out: &mut Vec<u8>) {
-        columns.sort_unstable();
+        columns.sort_by_key(|(stamp, _)| *stamp);
         for group in columns.chunk_by(|a, b| a.0 == b.0) {
             match group[0].0.map(|id| &self[id]) {
                 None => out.push(UNSET),

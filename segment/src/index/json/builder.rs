@@ -2,8 +2,7 @@
 
 use std::io;
 
-use jiter::{Jiter, Peek};
-
+use super::cursor::Cursor;
 use super::{JsonIndex, ROOT, path_entry, push_path};
 use crate::cells::{Cell, Cells};
 use crate::encoding::{DictionaryBuilder, NumbersBuilder, SectionWriter};
@@ -77,7 +76,8 @@ struct Paths {
 
 #[derive(Default)]
 struct Node {
-    key: Box<[u8]>,
+    /// Its key as it was last written, quotes included.
+    written: Box<[u8]>,
     first_key: u32,
     next_key: u32,
     elements: u32,
@@ -90,15 +90,22 @@ impl Default for Paths {
 }
 
 impl Paths {
-    #[inline]
-    fn key(&mut self, parent: u32, previous: Option<u32>, key: &[u8]) -> u32 {
+    /// Reads a key of the object at `parent`, and gives its path.
+    #[inline(always)]
+    fn key(&mut self, json: &mut Cursor, parent: u32, previous: Option<u32>) -> Option<u32> {
         let guess = *self.guess(parent, previous);
-        if guess != ROOT && *self.nodes[guess as usize].key == *key {
-            return guess;
+        json.peek()?;
+        if guess != ROOT && json.skip_exactly(&self.nodes[guess as usize].written) {
+            return Some(guess);
         }
-        let path = self.intern(parent, Some(key));
+        let before = json.0;
+        let path = self.intern(parent, Some(&json.string()?));
+        let (written, node) = (&before[..before.len() - json.0.len()], &mut self.nodes[path as usize]);
+        if *node.written != *written {
+            node.written = written.into();
+        }
         *self.guess(parent, previous) = path;
-        path
+        Some(path)
     }
 
     #[inline]
@@ -120,7 +127,7 @@ impl Paths {
     fn intern(&mut self, parent: u32, key: Option<&[u8]>) -> u32 {
         let path = self.dictionary.intern([path_entry(parent, key)].into_iter())[0] as usize + 1;
         if path == self.nodes.len() {
-            self.nodes.push(Node { key: key.unwrap_or_default().into(), ..Node::default() });
+            self.nodes.push(Node::default());
         }
         path as u32
     }
@@ -144,9 +151,8 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn document(&mut self, document: &[u8], row: u32) {
         let (text, leaves, elements) = (self.text.len(), self.leaves.len(), self.parents.len());
-        let mut json = Jiter::new(document);
-        let walked = json.peek().ok().and_then(|peek| self.value(&mut json, peek, ROOT, row, 0));
-        if walked.is_none() || json.finish().is_err() {
+        let mut json = Cursor(document);
+        if self.value(&mut json, ROOT, row, 0).is_none() || json.peek().is_some() {
             self.text.truncate(text);
             self.leaves.truncate(leaves);
             self.parents.truncate(elements);
@@ -155,43 +161,47 @@ impl Walk<'_> {
     }
 
     #[inline(always)]
-    fn value(&mut self, json: &mut Jiter, peek: Peek, path: u32, owner: u32, depth: usize) -> Option<()> {
-        let text: &[u8] = match peek {
-            Peek::Object => return self.object(json, path, owner, depth + 1),
-            Peek::Array => return self.array(json, path, owner, depth + 1),
-            Peek::Null => return json.known_null().ok(),
-            Peek::String => json.known_str().ok()?.as_bytes(),
-            Peek::True => json.known_bool(peek).ok().map(|_| b"true")?,
-            Peek::False => json.known_bool(peek).ok().map(|_| b"false")?,
-            _ => json.known_number_bytes(peek).ok()?,
-        };
-        push_path(path, &mut self.text);
-        self.text.extend_from_slice(text);
-        self.leaves.push(Leaf { end: self.text.len(), owner });
-        Some(())
-    }
-
-    fn object(&mut self, json: &mut Jiter, path: u32, owner: u32, depth: usize) -> Option<()> {
-        (depth <= MAX_DEPTH).then_some(())?;
-        let (mut next, mut previous) = (json.known_object().ok()?, None);
-        while let Some(key) = next {
-            let child = self.paths.key(path, previous, key.as_bytes());
-            let peek = json.peek().ok()?;
-            self.value(json, peek, child, owner, depth)?;
-            (next, previous) = (json.next_key().ok()?, Some(child));
+    fn value(&mut self, json: &mut Cursor, path: u32, owner: u32, depth: usize) -> Option<()> {
+        match json.peek()? {
+            b'{' => return self.object(json, path, owner, depth + 1),
+            b'[' => return self.array(json, path, owner, depth + 1),
+            b'"' => self.leaf(path, &json.string()?, owner),
+            b'n' => _ = json.word()?,
+            _ => self.leaf(path, json.word()?, owner),
         }
         Some(())
     }
 
-    fn array(&mut self, json: &mut Jiter, path: u32, owner: u32, depth: usize) -> Option<()> {
-        (depth <= MAX_DEPTH).then_some(())?;
-        let (child, mut next, mut position) = (self.paths.elements(path), json.known_array().ok()?, 0);
-        while let Some(peek) = next {
+    #[inline(always)]
+    fn leaf(&mut self, path: u32, text: &[u8], owner: u32) {
+        push_path(path, &mut self.text);
+        self.text.extend_from_slice(text);
+        self.leaves.push(Leaf { end: self.text.len(), owner });
+    }
+
+    fn object(&mut self, json: &mut Cursor, path: u32, owner: u32, depth: usize) -> Option<()> {
+        json.next().filter(|_| depth <= MAX_DEPTH)?;
+        let mut previous = None;
+        while !json.skip(b'}') {
+            (previous.is_none() || json.skip(b',')).then_some(())?;
+            let child = self.paths.key(json, path, previous)?;
+            json.skip(b':').then_some(())?;
+            self.value(json, child, owner, depth)?;
+            previous = Some(child);
+        }
+        Some(())
+    }
+
+    fn array(&mut self, json: &mut Cursor, path: u32, owner: u32, depth: usize) -> Option<()> {
+        json.next().filter(|_| depth <= MAX_DEPTH)?;
+        let (child, mut position) = (self.paths.elements(path), 0);
+        while !json.skip(b']') {
+            (position == 0 || json.skip(b',')).then_some(())?;
             let element = (self.first_element + self.parents.len()) as u32;
             self.parents.push(owner.into());
             self.positions.push(position);
-            self.value(json, peek, child, element, depth)?;
-            (next, position) = (json.array_step().ok()?, position + 1);
+            self.value(json, child, element, depth)?;
+            position += 1;
         }
         Some(())
     }

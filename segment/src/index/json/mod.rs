@@ -6,6 +6,7 @@
 //! conditions meet on one element without flattening sibling arrays into their cross product.
 
 mod builder;
+mod cursor;
 mod filter;
 
 pub(crate) use builder::JsonIndexBuilder;
