@@ -150,6 +150,11 @@ impl<'a> Row<'a> {
         values.as_primitive::<Int64Type>().value(index)
     }
 
+    pub fn boolean(self, argument: usize) -> bool {
+        let (values, index) = self.locate(argument);
+        values.as_boolean().value(index)
+    }
+
     pub fn long_or(self, argument: usize, default: i64) -> i64 {
         if self.has(argument) { self.long(argument) } else { default }
     }

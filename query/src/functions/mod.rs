@@ -7,6 +7,7 @@ mod call;
 mod comparison;
 mod convert;
 mod encoding;
+mod geo;
 mod json;
 mod math;
 mod parameter;
@@ -86,6 +87,7 @@ impl Functions {
             text::functions(),
             comparison::functions(),
             encoding::functions(),
+            geo::functions(),
             array::functions(),
             json::functions(),
             aggregate::theta::scalars(),
