@@ -4,7 +4,7 @@
 # ///
 """Times the import of one table from CSV and from Parquet, into Gamay and into ClickHouse's MergeTree.
 
-Run it as `uv run benches/import.py target/release/gamay`. It makes its own data, and checks both engines' totals.
+It makes its own data, and checks both engines' totals.
 """
 
 import argparse
@@ -120,7 +120,7 @@ def load_gamay(binary: Path, path: Path, home: Path) -> Trial:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gamay", type=Path, help="the release binary")
+    parser.add_argument("--gamay", metavar="BINARY", type=Path, required=True)
     parser.add_argument("--rows", type=int, default=7_000_000)
     parser.add_argument("--trials", type=int, default=3, help="the best of them is shown")
     options = parser.parse_args()

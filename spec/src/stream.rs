@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::Secret;
-use crate::time::TimeUnit;
+use crate::time::{TimeUnit, parse_iso_duration, parse_period, parse_timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Stream {
@@ -117,6 +117,21 @@ pub enum Start {
     Latest,
     Ago(Duration),
     AtMillis(i64),
+}
+
+impl Start {
+    /// Reads `earliest` or `smallest`, `latest` or `largest`, a period, or a timestamp.
+    pub fn parse(text: &str) -> Option<Self> {
+        let iso_period = || parse_iso_duration(text)?.try_into().ok().map(Duration::from_millis);
+        match text.trim().to_ascii_lowercase().as_str() {
+            "smallest" | "earliest" => Some(Self::Earliest),
+            "largest" | "latest" => Some(Self::Latest),
+            _ => parse_period(text)
+                .or_else(iso_period)
+                .map(Self::Ago)
+                .or_else(|| parse_timestamp(text).map(Self::AtMillis)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,6 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use gamay_segment::{FileSource, Layout, Rewrite, Rewritten, Segment, SegmentError};
-use gamay_spec::Mode;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
@@ -95,7 +94,7 @@ impl GroupFiles {
                 let source = self.remote_file(remote, &name, whole.len(), Arc::downgrade(&whole));
                 let segment = open(layout, &name, source)?;
                 // Reading the columns copies them into the cache.
-                let mut columns = (0..layout.table.columns.len()).chain(resident_columns(layout));
+                let mut columns = (0..layout.table.columns.len()).chain(layout.resident_columns());
                 columns.try_for_each(|column| segment.column(column).map(drop))?;
                 self.unsent.lock().insert(name, whole);
                 Ok((rewritten, segment))
@@ -133,7 +132,7 @@ impl GroupFiles {
             tokio::task::spawn_blocking(move || {
                 let segment = open(&layout, &name, source)?;
                 // Recovery needs these, and here several segments fetch theirs at once.
-                resident_columns(&layout).into_iter().try_for_each(|column| segment.column(column).map(drop))?;
+                layout.resident_columns().try_for_each(|column| segment.column(column).map(drop))?;
                 Ok(segment)
             })
         };
@@ -182,19 +181,6 @@ impl GroupFiles {
         let gone: HashSet<_> = paths.iter().collect();
         self.store.forget_cached(|object| gone.contains(object));
         self.store.delete(paths).await
-    }
-}
-
-/// The key, comparison and hidden columns, which a segment never lets go of.
-fn resident_columns(layout: &Layout) -> Vec<usize> {
-    let table = &layout.table;
-    match &table.mode {
-        Mode::Append => Vec::new(),
-        Mode::Dedup { ttl } => table.primary_key.iter().copied().chain(ttl.map(|(column, _)| column)).collect(),
-        Mode::Upsert(upsert) => {
-            let hidden = (table.columns.len()..).take(2 + usize::from(upsert.partial.is_some()));
-            table.primary_key.iter().chain(&upsert.comparison_columns).copied().chain(hidden).collect()
-        }
     }
 }
 

@@ -5,8 +5,8 @@ mod committer;
 mod compactor;
 mod consumer;
 mod definition;
-mod import;
 mod evolution;
+mod import;
 mod key_changes;
 mod lifecycle;
 mod pipeline;
@@ -50,6 +50,8 @@ struct Shared {
     entry: ArcSwap<TableEntry>,
     definition: ArcSwap<Definition>,
     run: ArcSwapOption<Run>,
+    /// Shared by writes until they are in the push log, and held alone by a restart, so that it fails none of them.
+    handover: tokio::sync::RwLock<()>,
     /// What queries read. After a restart it stays the old group until the new one has caught up with it, so that
     /// no reader sees time go backwards.
     serving: ArcSwapOption<Group>,
@@ -83,6 +85,7 @@ impl Table {
             entry: ArcSwap::from_pointee(entry),
             definition: ArcSwap::from_pointee(definition),
             run: ArcSwapOption::empty(),
+            handover: Default::default(),
             serving: ArcSwapOption::empty(),
             services,
         });

@@ -49,6 +49,7 @@ impl Supervisor {
     /// Ends the run, if there is one, and starts another from the last commit.
     async fn start(&mut self, sources: Option<Sources>) -> Result<()> {
         let shared = self.shared.clone();
+        let handover = shared.handover.write().await;
         if let Some(old) = shared.run.swap(None) {
             old.stop.cancel();
         }
@@ -59,6 +60,7 @@ impl Supervisor {
         let run = run.inspect_err(|error| shared.problems.set(Subject::Table, error))?;
         shared.problems.clear_all();
         shared.run.store(Some(run.clone()));
+        drop(handover);
 
         // Acknowledged writes were visible, and so was all that the old group held.
         let mut shown = shared.serving.load().as_ref().map(|old| old.progress()).unwrap_or_default();

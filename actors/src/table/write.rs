@@ -25,6 +25,7 @@ pub struct Written {
 impl Table {
     /// Takes JSON lines or one JSON array. On `Ok` the rows are durable and visible, and they became so all at once.
     pub async fn write(&self, body: Bytes, idempotency_key: Option<&str>) -> Result<Written> {
+        let handover = self.shared.handover.read().await;
         let run = self.shared.run()?;
         let checking = run.clone();
         let records = tokio::task::spawn_blocking(move || check(&checking, &body)).await??;
@@ -37,6 +38,7 @@ impl Table {
                 run.fail(&NodeError::Fenced);
             }
         })?;
+        drop(handover);
         tokio::time::timeout(PATIENCE, self.wait_until_shown(&run, &appended.position_after)).await.map_err(|_| {
             NodeError::NotVisibleYet { table: run.definition.spec.name.clone(), cause: self.shared.problems.as_cause() }
         })?;

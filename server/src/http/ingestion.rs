@@ -1,14 +1,12 @@
 //! Routes that write rows, and that watch and steer a table's consumption.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
 use actix_web::web::{Json, Path, Payload, Query, ServiceConfig, ThinData};
 use gamay_actors::{JobState, Node, PartitionStatus, Resume, Table, TableStatus, Written};
 use gamay_spec::Start;
-use gamay_spec::time::{parse_iso_duration, parse_period, parse_timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -165,13 +163,7 @@ async fn resume(Named(table): Named, options: Query<ResumeOptions>, request: Htt
 }
 
 fn parse_start(text: &str) -> Result<Start> {
-    let iso_period = || parse_iso_duration(text)?.try_into().ok().map(Duration::from_millis);
-    let start = match text.to_ascii_lowercase().as_str() {
-        "smallest" | "earliest" => Some(Start::Earliest),
-        "largest" | "latest" => Some(Start::Latest),
-        _ => parse_period(text).or_else(iso_period).map(Start::Ago).or(parse_timestamp(text).map(Start::AtMillis)),
-    };
-    start.ok_or_else(|| {
+    Start::parse(text).ok_or_else(|| {
         ApiError::bad_request(format!(
             "cannot resume from `{text}`; give earliest, latest, a period such as `2d`, or a timestamp such as \
              `2024-01-31T00:00:00Z`"

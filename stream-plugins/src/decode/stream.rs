@@ -57,7 +57,11 @@ impl StreamDecoder {
         let debezium = if let Settings::Debezium(debezium) = settings { Some(debezium) } else { None };
         Ok(Self {
             format,
-            csv: if let Settings::Csv(csv) = settings { Some(Layout::of_stream(csv, &mut writer.routes)) } else { None },
+            csv: if let Settings::Csv(csv) = settings {
+                Some(Layout::of_stream(csv, &mut writer.routes))
+            } else {
+                None
+            },
             table_columns: table.columns.len(),
             metadata: Metadata::new(&writer.rows),
             changes: ChangeWriter::new(table, source_fields, origins, debezium, &mut writer)?,

@@ -15,7 +15,7 @@ use self::settings::{Settings, has_user_info};
 use super::keys::{BAD_RECORDS, Section, TUNING, Verdict};
 use super::node::Node;
 use super::{Env, MAX_STREAMS, Result};
-use crate::time::{parse_iso_duration, parse_period, parse_timestamp};
+use crate::time::parse_period;
 use crate::{Flush, PartitionId, RateLimit, Service, Start, Stream};
 
 pub use settings::holds_secret;
@@ -104,17 +104,9 @@ fn read_stream(settings: &Settings, read_service: ReadService, earlier: &[Stream
 }
 
 fn read_start(node: &Node) -> Result<Start> {
-    let iso_period = |text| parse_iso_duration(text)?.try_into().ok().map(Duration::from_millis);
     let text = node.text()?;
-    node.read("smallest, largest, a period such as `2d`, or a timestamp such as `2024-01-31T00:00:00Z`", |_| match text
-        .trim()
-        .to_ascii_lowercase()
-        .as_str()
-    {
-        "smallest" | "earliest" => Some(Start::Earliest),
-        "largest" | "latest" => Some(Start::Latest),
-        _ => (parse_period(&text).or_else(|| iso_period(&text)).map(Start::Ago))
-            .or_else(|| parse_timestamp(&text).map(Start::AtMillis)),
+    node.read("smallest, largest, a period such as `2d`, or a timestamp such as `2024-01-31T00:00:00Z`", |_| {
+        Start::parse(&text)
     })
 }
 
