@@ -3,9 +3,13 @@
 use std::any::Any;
 use std::fmt;
 
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::tokenizer;
+use itertools::Itertools;
+
+use crate::result_schema::pinot_name;
 
 /// Pinot's error codes. `code as u16` is the number that clients see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,11 +108,26 @@ impl QueryError {
                 }
                 other => Self::new(code, other.to_string()),
             },
+            DataFusionError::Plan(text) if let Some(call) = mismatched_call(text) => Self::invalid(call),
             DataFusionError::Internal(detail) => Self::new(ErrorCode::Internal, detail),
             DataFusionError::NotImplemented(what) => Self::new(ErrorCode::Planning, format!("not supported: {what}")),
             other => Self::new(code, other.message().replace("While expanding wildcard, ", "")),
         }
     }
+}
+
+/// Restates DataFusion's report that a function has no signature for its arguments, which exists only as text.
+fn mismatched_call(report: &str) -> Option<String> {
+    let (_, call) = report.rsplit_once("No function matches the given name and argument types '")?;
+    let (function, types) = call.split_once(")'. You might")?.0.split_once('(')?;
+    let mut depth = 0;
+    let types = types.split(|letter| {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        letter == ',' && depth == 0
+    });
+    let name = |text: &str| text.parse::<DataType>().map_or_else(|_| text.to_owned(), |parsed| pinot_name(&parsed));
+    let types = types.map(str::trim).map(name).join(", ");
+    Some(format!("{function} cannot take ({types}): check the number of arguments, or CAST them"))
 }
 
 /// Lets our own errors pass through DataFusion with their codes.

@@ -7,14 +7,21 @@ use datafusion::common::{Result, plan_err};
 use datafusion::functions::core::expr_fn::r#struct;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, when};
 
 use super::typed::{Scope, element_type};
 use crate::functions::{Functions, Meanings};
+use crate::scan::SnapshotTable;
 
 impl Scope<'_> {
     pub fn aggregate_call(&self, mut call: AggregateFunction) -> Result<Expr> {
         let params = &mut call.params;
+        // Arguments are computed before FILTER applies, so they could fail on the very rows that it leaves out.
+        if let Some(wanted) = params.filter.as_deref().filter(|wanted| SnapshotTable::takes(wanted)) {
+            for computed in params.args.iter_mut().filter(|arg| arg.try_as_col().is_none() && arg.any_column_refs()) {
+                *computed = when(wanted.clone(), std::mem::take(computed)).end()?;
+            }
+        }
         if call.func.name() == "count" && params.distinct && params.args.len() > 1 {
             // It counts the combinations that have no NULL.
             let complete = params.args.iter().cloned().map(Expr::is_not_null);

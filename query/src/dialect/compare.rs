@@ -8,7 +8,7 @@ use datafusion::functions_aggregate::array_agg::array_agg;
 use datafusion::functions_nested::expr_fn::array_has_any;
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
 use datafusion::logical_expr::{
-    Between, Expr, Like, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, lit, scalar_subquery, when,
+    Between, Expr, Like, LogicalPlan, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, lit, scalar_subquery, when,
 };
 use itertools::Itertools;
 
@@ -20,7 +20,7 @@ use crate::functions::Meanings;
 use crate::result_schema::pinot_name;
 
 /// The type in which two values are compared.
-pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
+pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
     use DataType::*;
     let one_way = |left: &DataType, right: &DataType| {
         let is_time = matches!(left, Timestamp(..) | Date32 | Date64);
@@ -92,6 +92,9 @@ fn negate_if(negated: bool, expr: Expr) -> Expr {
 
 impl Scope<'_> {
     pub fn compare(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
+        if let Some(by_members) = self.compare_rows(&left, op, &right)? {
+            return Ok(by_members);
+        }
         let (left, right) = (self.folded(left)?, self.folded(right)?);
         let is_list = |operand: &Operand| element_type(&operand.data_type).is_some();
         let is_distinctness = matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
@@ -118,6 +121,32 @@ impl Scope<'_> {
         }
     }
 
+    /// `(a, b) < (c, d)` and the like, member by member: DataFusion would take a NULL member for the least value.
+    fn compare_rows(&self, left: &Expr, op: Operator, right: &Expr) -> Result<Option<Expr>> {
+        use Operator::*;
+        let (Expr::ScalarFunction(left), Expr::ScalarFunction(right)) = (left, right) else { return Ok(None) };
+        let are_rows = left.name() == "struct" && right.name() == "struct" && left.args.len() == right.args.len();
+        let is_simple =
+            |member: &Expr| matches!(member, Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::Literal(..));
+        let (order, negated) = match op {
+            _ if !are_rows || !left.args.iter().chain(&right.args).all(is_simple) => return Ok(None),
+            Eq | Lt | Gt => (op, false),
+            NotEq => (Eq, true),
+            LtEq => (Gt, true),
+            GtEq => (Lt, true),
+            _ => return Ok(None),
+        };
+        // Whether a run of members is in that order, and whether it is equal.
+        let runs = left.args.iter().zip(&right.args).map(|(left, right)| {
+            Ok((self.compare(left.clone(), order, right.clone())?, self.compare(left.clone(), Eq, right.clone())?))
+        });
+        let whole = runs
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .tree_reduce(|(ordered, equal), next| (ordered.or(equal.clone().and(next.0)), equal.and(next.1)));
+        Ok(whole.map(|(ordered, equal)| negate_if(negated, if order == Eq { equal } else { ordered })))
+    }
+
     pub fn in_list(&self, InList { expr, list, negated }: InList) -> Result<Expr> {
         let subject = Subject::new(self.operand(*expr)?);
         let list: Vec<_> = list.into_iter().map(|item| self.folded(item)).try_collect()?;
@@ -132,6 +161,7 @@ impl Scope<'_> {
             }
             None => subject.unify(list)?,
         };
+        let list = with_both_zeros(list);
         Ok(match subject.multi_value {
             true => negate_if(negated, any_element(subject.operand.expr, "in", list)),
             false => subject.operand.expr.in_list(list, negated),
@@ -151,8 +181,13 @@ impl Scope<'_> {
         }
         let common = common_type(&subject.data_type, &value.data_type);
         if let Some(common) = common.as_ref().filter(|&common| *common != value.data_type) {
-            subquery.subquery =
-                Arc::new(LogicalPlanBuilder::from(subquery.subquery).project([value.to(common)?])?.build()?);
+            // One projection, so that analysis finds an aggregate right below it.
+            let (rows, expr) = match &*subquery.subquery {
+                LogicalPlan::Projection(output) => (output.input.clone(), output.expr[0].clone().unalias()),
+                _ => (subquery.subquery.clone(), value.expr),
+            };
+            let value = Operand { expr, data_type: value.data_type }.to(common)?;
+            subquery.subquery = Arc::new(LogicalPlanBuilder::from(rows).project([value])?.build()?);
         }
         let common = common.unwrap_or_else(|| subject.data_type.clone());
         Ok(Expr::InSubquery(InSubquery::new(Box::new(subject.to(&common)?), subquery, negated)))
@@ -243,6 +278,17 @@ impl Scope<'_> {
             _ => Ok(None),
         }
     }
+}
+
+/// DataFusion looks a value up in a list by its bits, in which 0.0 and -0.0 differ.
+fn with_both_zeros(mut list: Vec<Expr>) -> Vec<Expr> {
+    let other_zero = list.iter().find_map(|item| match item.as_literal()? {
+        ScalarValue::Float32(Some(zero @ 0.0)) => Some(lit(-zero)),
+        ScalarValue::Float64(Some(zero @ 0.0)) => Some(lit(-zero)),
+        _ => None,
+    });
+    list.extend(other_zero);
+    list
 }
 
 fn with_backslash_escapes(pattern: &str, escape: char) -> String {

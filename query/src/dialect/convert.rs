@@ -26,9 +26,9 @@ use crate::result_schema::pinot_name;
 pub(crate) const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Millisecond, None);
 
 /// The fraction digits of a `BIG_DECIMAL` that states none.
-pub(super) const DEFAULT_SCALE: i8 = 20;
+pub(crate) const DEFAULT_SCALE: i8 = 20;
 
-pub(super) fn decimal(scale: i8) -> DataType {
+pub(crate) fn decimal(scale: i8) -> DataType {
     gamay_spec::DataType::BigDecimal { scale }.arrow()
 }
 

@@ -8,6 +8,7 @@ mod aggregates;
 mod any_element;
 mod arithmetic;
 mod compare;
+mod connectives;
 mod convert;
 mod lookup;
 pub(crate) mod names;
@@ -22,4 +23,5 @@ mod syntax;
 pub(crate) mod tables;
 pub(crate) mod typed;
 
-pub(crate) use convert::{TIMESTAMP, TypeNames, convert};
+pub(crate) use compare::common_type;
+pub(crate) use convert::{DEFAULT_SCALE, TIMESTAMP, TypeNames, convert, decimal};

@@ -153,6 +153,11 @@ impl VisitorMut for Survey<'_, '_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         self.depth -= 1;
         match (self.enclosing.pop(), expr) {
+            (_, Expr::InSubquery { expr, .. }) if matches!(**expr, Expr::Tuple(_)) => {
+                let message =
+                    "not supported: `(a, b) IN (SELECT …)`; write `EXISTS (SELECT 1 … WHERE x = a AND y = b)`";
+                flow(Err(QueryError::new(ErrorCode::Planning, message)))
+            }
             // Getting NULLs right can take three copies of the subquery.
             (Some((_, before)), Expr::InSubquery { .. }) => flow(self.count(2 * (self.relations - before))),
             _ => Flow::Continue(()),

@@ -160,11 +160,14 @@ impl ExprPlanner for TypedRules {
             BinaryOperator::LtEq => Operator::LtEq,
             BinaryOperator::Gt => Operator::Gt,
             BinaryOperator::GtEq => Operator::GtEq,
+            BinaryOperator::And => Operator::And,
+            BinaryOperator::Or => Operator::Or,
             BinaryOperator::StringConcat => Operator::StringConcat,
             _ => return Ok(PlannerResult::Original(raw)),
         };
         Ok(PlannerResult::Planned(match op {
             Operator::StringConcat => binary_expr(scope.text(raw.left)?, op, scope.text(raw.right)?),
+            Operator::And | Operator::Or => scope.connective(raw.left, op, raw.right),
             _ if op.is_numerical_operators() => scope.arithmetic(raw.left, op, raw.right)?,
             _ => scope.compare(raw.left, op, raw.right)?,
         }))
@@ -281,6 +284,13 @@ impl Scope<'_> {
     fn scalar_call(&self, ScalarFunction { func, args }: ScalarFunction) -> Result<Expr> {
         let args = match func.name() {
             "coalesce" | "nullif" => self.unified(args, result_type)?,
+            // The least INT has no opposite among INTs.
+            "abs"
+                if let [number] = &args[..]
+                    && self.operand(number.clone())?.data_type == DataType::Int32 =>
+            {
+                vec![converted(number.clone(), &DataType::Int32, &DataType::Int64)?]
+            }
             name if crate::functions::canonical(name) == "regexplike" => return self.regexp_like(func, args),
             _ => args,
         };

@@ -6,20 +6,15 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::{Result, plan_datafusion_err};
-use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast;
 
 use super::call::collect;
 use super::fail;
-use crate::dialect::TypeNames;
-pub(super) use crate::dialect::{TIMESTAMP, convert as to};
+use crate::dialect::{self, TypeNames};
+pub(super) use crate::dialect::{TIMESTAMP, convert as to, decimal};
 use crate::render;
 pub(super) use crate::result_schema::{pinot_name as type_name, result_type as plain_type};
-
-pub(super) fn decimal(scale: i8) -> DataType {
-    gamay_spec::DataType::BigDecimal { scale }.arrow()
-}
 
 /// The type that a name such as `LONG` or `STRING_ARRAY` stands for.
 pub(super) fn named_type(name: &str) -> Result<DataType> {
@@ -37,13 +32,9 @@ pub(super) fn element(data_type: &DataType) -> Option<&DataType> {
     }
 }
 
-/// The type in which values of two types are compared.
+/// The type in which the operators would compare two values.
 pub(super) fn common_type(left: &DataType, right: &DataType) -> Result<DataType> {
-    let common = match (left, right) {
-        (DataType::Timestamp(..), other) | (other, DataType::Timestamp(..)) if !other.is_nested() => Some(TIMESTAMP),
-        _ => comparison_coercion(left, right),
-    };
-    common
+    dialect::common_type(left, right)
         .map(|common| plain_type(&common))
         .ok_or_else(|| plan_datafusion_err!("cannot compare {} with {}", type_name(left), type_name(right)))
 }

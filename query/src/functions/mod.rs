@@ -25,7 +25,7 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use self::aggregate::Aggregate;
-pub(crate) use self::parameter::{DEFAULT_SCALE, Param};
+pub(crate) use self::parameter::Param;
 use self::scalar::Scalar;
 
 /// DataFusion's functions that are left out: a short call could make them allocate without bound.

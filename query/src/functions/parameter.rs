@@ -9,9 +9,7 @@ use datafusion::common::{DataFusionError, Result, ScalarValue, plan_err};
 use itertools::Itertools;
 
 use super::{convert, fail};
-
-/// The fraction digits of a BIG_DECIMAL made from a value that states none.
-pub(crate) const DEFAULT_SCALE: i8 = 20;
+use crate::dialect::DEFAULT_SCALE;
 
 /// The kind of an argument. The function converts what it is given, so no cast hides a column from the scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

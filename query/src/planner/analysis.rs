@@ -18,12 +18,12 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::subqueries;
+use super::{correlation, subqueries};
 use crate::dialect::typed::Marker;
 
 pub(super) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|plan| {
-        subqueries::check_correlation(&plan)?;
+        let plan = correlation::restate(plan)?;
         match plan {
             LogicalPlan::Aggregate(mut aggregate) => {
                 aggregate.group_expr = aggregate.group_expr.into_iter().unique().collect();

@@ -5,6 +5,7 @@
 
 mod analysis;
 mod context;
+mod correlation;
 mod expression;
 mod physical;
 mod short_path;

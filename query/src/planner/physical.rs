@@ -11,7 +11,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
 use super::context::SETTINGS;
-use super::{Analyzed, short_path};
+use super::{Analyzed, correlation, short_path};
 use crate::deadline::{Deadline, with_yielding_joins};
 use crate::scan::FuseIntoScans;
 
@@ -62,10 +62,11 @@ impl Planner {
         let plan = if short_path::applies(&plan) {
             short_path::lower(&short_path::optimize(plan, folder)?, state).await?
         } else {
+            let explain = if correlation::is_in(&plan)? { correlation::explain_failure } else { |error| error };
             let plan = self.analyzer.execute_and_check(plan, &SETTINGS, |_, _| {})?;
-            let plan = self.optimizer.optimize(plan, &folder.optimizer_context(), |_, _| {})?;
+            let plan = self.optimizer.optimize(plan, &folder.optimizer_context(), |_, _| {}).map_err(explain)?;
             let planner = DefaultPhysicalPlanner::default();
-            let plan = planner.create_physical_plan(&deadline.checked_in_joins(plan)?, state).await?;
+            let plan = planner.create_physical_plan(&deadline.checked_in_joins(plan)?, state).await.map_err(explain)?;
             let finishing = &self.session(if expected_rows(&plan)? < PARALLEL_ROWS { 1 } else { threads }).finishing;
             with_yielding_joins(planner.optimize_physical_plan(plan, finishing, |_, _| {})?)?
         };

@@ -4,12 +4,11 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, exists, lit, scalar_subquery, when,
 };
@@ -98,27 +97,4 @@ fn correlated(expr: &Expr) -> Option<&LogicalPlan> {
         Expr::ScalarSubquery(subquery) if !subquery.outer_ref_columns.is_empty() => Some(&subquery.subquery),
         _ => None,
     }
-}
-
-/// Refuses, in plain words, the scalar subqueries that DataFusion cannot turn into joins.
-pub(super) fn check_correlation(plan: &LogicalPlan) -> Result<()> {
-    let joins = |condition: &Expr| match condition {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
-            left.contains_outer() != right.contains_outer()
-        }
-        _ => false,
-    };
-    let cannot_join = |node: &LogicalPlan| {
-        let LogicalPlan::Filter(filter) = node else { return Ok(false) };
-        Ok(split_conjunction(&filter.predicate).into_iter().any(|part| part.contains_outer() && !joins(part)))
-    };
-    let checked = plan.apply_expressions(|expr| {
-        if expr.exists(|expr| correlated(expr).map_or(Ok(false), |subquery| subquery.exists(cannot_join)))? {
-            return plan_err!(
-                "a subquery that gives a value can use the outer row only as `inner = outer`: write a JOIN"
-            );
-        }
-        Ok(TreeNodeRecursion::Continue)
-    });
-    checked.map(drop)
 }

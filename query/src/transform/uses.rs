@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use crate::functions::{self, Functions, Meanings, Param};
 
-const EXACT: DataType = DataType::BigDecimal { scale: functions::DEFAULT_SCALE };
+const EXACT: DataType = DataType::BigDecimal { scale: crate::dialect::DEFAULT_SCALE };
 
 /// What a field should be decoded as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use crate::functions::fail;
 use crate::functions::parameter::Param::{Any, Setting};
 
 const MAX_LOG2M: u32 = 20;
+const MOST_BYTES_PER_VALUE: usize = 256;
 const REGISTERS_PER_WORD: usize = 6;
 const REGISTER_BITS: usize = 5;
 const MURMUR_MULTIPLIER: u32 = 0x5bd1_e995;
@@ -40,7 +41,50 @@ fn classic(setup: &Setup, raw: bool) -> Result<Box<dyn Groups>> {
     }
 }
 
+/// One byte for each register, or none yet. A small group keeps its hashes instead, so that memory follows the rows.
+#[derive(Clone, Default)]
+struct Sketch {
+    registers: Vec<u8>,
+    hashes: Vec<u32>,
+}
+
 impl Classic {
+    #[inline]
+    fn add_hash(&self, sketch: &mut Sketch, hash: u32) {
+        if !sketch.registers.is_empty() {
+            return self.raise(&mut sketch.registers, hash);
+        }
+        sketch.hashes.push(hash);
+        if sketch.hashes.len() * MOST_BYTES_PER_VALUE >= 1 << self.log2m {
+            self.fill_registers(sketch);
+        }
+    }
+
+    #[inline]
+    fn raise(&self, registers: &mut [u8], hash: u32) {
+        let rank = ((hash << self.log2m) | ((1 << (self.log2m - 1)) + 1)).leading_zeros() as u8 + 1;
+        let register = &mut registers[(hash >> (32 - self.log2m)) as usize];
+        *register = rank.max(*register);
+    }
+
+    fn fill_registers(&self, sketch: &mut Sketch) {
+        if !sketch.hashes.is_empty() {
+            sketch.registers = vec![0; 1 << self.log2m];
+            std::mem::take(&mut sketch.hashes).into_iter().for_each(|hash| self.raise(&mut sketch.registers, hash));
+        }
+    }
+
+    fn add_registers(&self, sketch: &mut Sketch, other: &[u8]) -> Result<()> {
+        self.fill_registers(sketch);
+        if sketch.registers.is_empty() {
+            other.clone_into(&mut sketch.registers);
+        } else if other.len() != sketch.registers.len() {
+            return Err(fail("sketches with different values of log2m cannot be merged"));
+        }
+        sketch.registers.iter_mut().zip(other).for_each(|(register, &rank)| *register = rank.max(*register));
+        Ok(())
+    }
+
     fn serialize(&self, registers: &[u8]) -> Vec<u8> {
         let pack = |six: &[u8]| six.iter().rev().fold(0, |word, &rank| word << REGISTER_BITS | u32::from(rank));
         let mut words: Vec<u32> = registers.chunks(REGISTERS_PER_WORD).map(pack).collect();
@@ -58,49 +102,53 @@ impl Classic {
 }
 
 impl Summary for Classic {
-    /// One byte for each register; empty until the first value.
-    type State = Vec<u8>;
+    type State = Sketch;
 
-    fn start(&self) -> Result<Vec<u8>> {
-        Ok(Vec::new())
+    fn start(&self) -> Result<Sketch> {
+        Ok(Sketch::default())
     }
 
     #[inline]
-    fn add(&self, registers: &mut Vec<u8>, item: Item) -> Result<()> {
+    fn add(&self, sketch: &mut Sketch, item: Item) -> Result<()> {
         let hash = match item {
             Item::Long(number) => murmur2(&number.to_le_bytes(), 8),
             Item::Float(number) => murmur2(&i64::from(number.to_bits().cast_signed()).to_le_bytes(), 8),
             Item::Double(number) => murmur2(&number.to_le_bytes(), 8),
             Item::Decimal(number) => murmur2(&number.to_le_bytes(), 8),
             Item::Text(text) => murmur2(text.as_bytes(), u32::MAX),
-            Item::Bytes(sketch) => {
-                let other = Self::deserialize(sketch).ok_or_else(|| fail("a BYTES value is no HyperLogLog sketch"))?;
-                return self.merge(registers, &other);
+            Item::Bytes(stored) => {
+                let other = Self::deserialize(stored).ok_or_else(|| fail("a BYTES value is no HyperLogLog sketch"))?;
+                return self.add_registers(sketch, &other);
             }
         };
-        registers.resize(1 << self.log2m, 0);
-        let rank = ((hash << self.log2m) | ((1 << (self.log2m - 1)) + 1)).leading_zeros() as u8 + 1;
-        let register = &mut registers[(hash >> (32 - self.log2m)) as usize];
-        *register = rank.max(*register);
+        self.add_hash(sketch, hash);
         Ok(())
     }
 
-    fn save(&self, registers: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<()> {
-        out.append(registers);
+    /// The first byte says whether registers or hashes follow.
+    fn save(&self, sketch: &mut Sketch, out: &mut Vec<u8>) -> Result<()> {
+        out.push(u8::from(!sketch.registers.is_empty()));
+        out.append(&mut sketch.registers);
+        out.extend(sketch.hashes.drain(..).flat_map(u32::to_le_bytes));
         Ok(())
     }
 
-    fn merge(&self, registers: &mut Vec<u8>, other: &[u8]) -> Result<()> {
-        if registers.is_empty() {
-            other.clone_into(registers);
-        } else if !other.is_empty() && other.len() != registers.len() {
-            return Err(fail("sketches with different values of log2m cannot be merged"));
+    fn merge(&self, sketch: &mut Sketch, saved: &[u8]) -> Result<()> {
+        match saved {
+            [1, registers @ ..] => self.add_registers(sketch, registers)?,
+            [_, hashes @ ..] => {
+                hashes.as_chunks().0.iter().for_each(|&hash| self.add_hash(sketch, u32::from_le_bytes(hash)));
+            }
+            [] => {}
         }
-        registers.iter_mut().zip(other).for_each(|(register, &rank)| *register = rank.max(*register));
         Ok(())
     }
 
-    fn finish(&self, registers: &mut Vec<u8>) -> Result<ScalarValue> {
+    fn finish(&self, sketch: &mut Sketch) -> Result<ScalarValue> {
+        // On a copy, so that only one small group at a time has registers.
+        let mut filled = sketch.clone();
+        self.fill_registers(&mut filled);
+        let registers = &filled.registers;
         if self.raw {
             return Ok(hex::encode(self.serialize(registers)).into());
         }
@@ -120,8 +168,8 @@ impl Summary for Classic {
         Ok((estimate.round() as i64).into())
     }
 
-    fn heap_bytes(registers: &Vec<u8>) -> usize {
-        registers.capacity()
+    fn heap_bytes(sketch: &Sketch) -> usize {
+        sketch.registers.capacity() + sketch.hashes.capacity() * size_of::<u32>()
     }
 }
 
