@@ -72,6 +72,7 @@ impl Registrar {
         self.registry.tables.remove(&Registry::key(&table.spec()));
         self.services.metrics.remove_table(&entry.name);
         table.close(false).await;
+        self.services.store.free_name(&entry).await?;
         self.to_purge.push(entry.id);
         self.services.catalog.forget_table(entry.id)
     }
@@ -107,11 +108,10 @@ impl Behaviour for Registrar {
 impl Handles<Tick> for Registrar {
     type Reply = ();
 
-    /// By now, writes that were in flight when a table was dropped have ended.
     async fn handle(&mut self, _: Tick) -> Result<()> {
-        while let Some(&table) = self.to_purge.last() {
-            self.services.store.purge_table(table).await?;
-            self.to_purge.pop();
+        while let Some(at) = self.to_purge.iter().position(|&table| !self.services.store.is_in_use(table)) {
+            self.services.store.purge_table(self.to_purge[at]).await?;
+            self.to_purge.swap_remove(at);
         }
         Ok(())
     }

@@ -58,7 +58,7 @@ impl DeepStore {
     pub async fn tables(&self) -> Result<Vec<TableEntry>> {
         let (mut tables, dropped) = (self.documents::<TableEntry>("tables").await?, self.dropped_tables().await?);
         for table in tables.extract_if(.., |table| dropped.contains(&table.id)).collect::<Vec<_>>() {
-            self.drop_table(&table).await?;
+            self.free_name(&table).await?;
         }
         // Another node may have dropped a table while this one was down.
         let folders: Vec<_> = tables.iter().map(TableEntry::data_path).collect();
@@ -77,12 +77,21 @@ impl DeepStore {
 
     /// The table is gone when this returns. Its files go with [`DeepStore::purge_table`].
     pub async fn drop_table(&self, table: &TableEntry) -> Result<()> {
-        self.put(&Path::from(format!("dropped/{}", table.id)), &table.id).await?;
+        self.put(&Path::from(format!("dropped/{}", table.id)), &table.id).await
+    }
+
+    /// Lets a new table take a dropped one's name.
+    pub async fn free_name(&self, table: &TableEntry) -> Result<()> {
         self.delete(vec![named("tables", &table.name)]).await
     }
 
     pub async fn dropped_tables(&self) -> Result<Vec<Uuid>> {
         self.documents("dropped").await
+    }
+
+    /// Whether a query still reads, or an upload still writes, any of the table's files.
+    pub fn is_in_use(&self, table: Uuid) -> bool {
+        self.in_use.now().iter().any(|path| path.prefix_matches(&data_path(table)))
     }
 
     pub async fn purge_table(&self, table: Uuid) -> Result<()> {

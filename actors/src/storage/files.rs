@@ -48,7 +48,7 @@ impl FilesInUse {
         held
     }
 
-    fn now(&self) -> HashSet<Path> {
+    pub(super) fn now(&self) -> HashSet<Path> {
         let mut files = self.0.lock();
         files.retain(|_, users| users.strong_count() > 0);
         files.keys().cloned().collect()

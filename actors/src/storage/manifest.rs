@@ -107,8 +107,15 @@ impl Manifests {
     /// May be called again with the same manifest after an error other than [`NodeError::Fenced`].
     pub async fn commit(&self, manifest: &Manifest) -> Result<()> {
         // A later owner's clean-up may have freed this number, so creating it does not prove that we still own the group.
-        let is_ours = self.store.create(&self.path(manifest.number), manifest).await?;
-        if is_ours && self.numbers_after(manifest.number).await?.is_empty() { Ok(()) } else { Err(NodeError::Fenced) }
+        match self.store.create(&self.path(manifest.number), manifest).await? {
+            true => self.check_is_last(manifest.number).await,
+            false => Err(NodeError::Fenced),
+        }
+    }
+
+    /// Any later manifest is another owner's.
+    pub async fn check_is_last(&self, number: u64) -> Result<()> {
+        if self.numbers_after(number).await?.is_empty() { Ok(()) } else { Err(NodeError::Fenced) }
     }
 }
 

@@ -91,7 +91,7 @@ impl Committer {
         let (run, background) = (&self.run, &self.run.services.threads.background);
         let (Draft { mut manifest, winners_file, winners }, checkpoint, installs) = background.run(describe).await?;
         if manifest == self.last {
-            return Ok(());
+            return run.persist(Subject::Commit, || self.manifests.check_is_last(manifest.number)).await;
         }
         manifest.number += 1;
         if !winners.is_empty() {

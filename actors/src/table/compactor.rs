@@ -49,7 +49,8 @@ impl Compactor {
         let worked = started.elapsed();
         run.committer().ask(install).await?;
         run.counters.compactions.inc();
-        tokio::time::sleep(worked).await;
+        // `worked` includes any wait for the deep store.
+        tokio::time::sleep(worked.min(PAUSE_AFTER_FAILURE)).await;
         Ok(())
     }
 }

@@ -152,6 +152,7 @@ impl Table {
 
     /// Stops reading the table's streams, and commits. The write API goes on working.
     pub async fn pause(&self) -> Result<()> {
+        let _no_import = self.without_import()?;
         self.supervisor.ask(supervisor::Pause).await
     }
 

@@ -67,8 +67,14 @@ impl Supervisor {
         shown.retain(|partition, _| run.definition.spec.streams.iter().any(|stream| stream.topic == partition.stream));
         let mut targets: Vec<_> =
             shown.into_iter().map(|(partition, progress)| (partition, progress.position)).collect();
-        let pushed = run.push_log.position_at(0, StartAt::Latest).await.map_err(NodeError::from);
-        targets.push((PartitionId::push(), pushed.inspect_err(|error| run.fail(error))?));
+        // The fence that a new owner appends holds no rows, and a table that is out of memory would never read it.
+        let read = run.committed.lock().progress[&PartitionId::push()].position.clone();
+        let unread = async {
+            let has_rows = run.push_log.lag(&[(0, read)]).await?[0].records != Some(0);
+            let end = run.push_log.position_at(0, StartAt::Latest).await?;
+            Ok::<_, NodeError>(has_rows.then_some((PartitionId::push(), end)))
+        };
+        targets.extend(unread.await.inspect_err(|error| run.fail(error))?);
         let caught_up = tokio::spawn(serve_when_caught_up(shared, run.clone(), targets));
         self.consume(&run, PartitionId::push(), run.push_log.clone(), None);
         if let Some(sources) = sources {
@@ -127,6 +133,11 @@ impl Supervisor {
         Ok(())
     }
 
+    fn is_fenced(&self) -> bool {
+        self.shared.run.load().as_ref().is_some_and(|run| run.is_fenced.load(Relaxed))
+    }
+
+    /// It also proves that this process still owns the table, so it comes before any change to the table's entry.
     async fn commit(&self) -> Result<()> {
         let committed = tokio::time::timeout(PATIENCE, self.shared.run()?.commit()).await;
         committed.map_err(|_| self.shared.not_running())?
@@ -186,7 +197,7 @@ impl Handles<Tick> for Supervisor {
             return if Instant::now() >= self.discover_at { self.read_streams(&run).await } else { Ok(()) };
         }
         // Taking the table back would only start a fight with its new owner, and what is here is out of date.
-        if self.shared.run.load().as_ref().is_some_and(|run| run.is_fenced.load(Relaxed)) {
+        if self.is_fenced() {
             self.shared.serving.store(None);
             return Ok(());
         }
@@ -218,6 +229,9 @@ impl Handles<Redefine> for Supervisor {
     type Reply = ();
 
     async fn handle(&mut self, Redefine { definition, sources }: Redefine) -> Result<()> {
+        if self.is_fenced() {
+            return Err(NodeError::Fenced);
+        }
         let old = self.shared.run().ok();
         let sources = sources.or_else(|| old.as_ref().map(|run| run.sources.lock().clone()));
         self.stop_consumers(|_| true).await;
@@ -258,10 +272,9 @@ impl Handles<Pause> for Supervisor {
     type Reply = ();
 
     async fn handle(&mut self, _: Pause) -> Result<()> {
-        self.shared.run()?;
-        self.store_entry(|entry| entry.paused = true).await?;
         self.stop_streams().await;
-        self.commit().await
+        self.commit().await?;
+        self.store_entry(|entry| entry.paused = true).await
     }
 }
 
@@ -276,8 +289,8 @@ impl Handles<Resume> for Supervisor {
                 connected(&run, stream).await?;
             }
             reposition(&run, &resume, &run.problems.stopped()).await?;
-            self.commit().await?;
         }
+        self.commit().await?;
         self.store_entry(|entry| entry.paused = false).await?;
         run.problems.clear_partitions();
         // A stream that is down shows in the status, and is read when it is back.

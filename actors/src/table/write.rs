@@ -26,7 +26,10 @@ impl Table {
     /// Takes JSON lines or one JSON array. On `Ok` the rows are durable and visible, and they became so all at once.
     pub async fn write(&self, body: Bytes, idempotency_key: Option<&str>) -> Result<Written> {
         let handover = self.shared.handover.read().await;
-        let run = self.shared.run()?;
+        // An import's commit ends the run just before the restart takes `handover`. Its log still takes writes.
+        let is_importing = || self.imports.try_read().is_err() && !self.stop.is_cancelled();
+        let run =
+            self.shared.run().or_else(|error| self.shared.run.load_full().filter(|_| is_importing()).ok_or(error))?;
         let checking = run.clone();
         let records = tokio::task::spawn_blocking(move || check(&checking, &body)).await??;
         let rows = records.len();
