@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::slice;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray};
@@ -14,6 +15,7 @@ use crate::error::Result;
 use crate::index::{JsonFilter, JsonIndexBuilder};
 use crate::row_set::RowSet;
 use crate::segment::{Segment, SegmentBatches};
+use crate::snapshot::SegmentView;
 
 /// Distinct values of one type, ascending.
 #[derive(Clone)]
@@ -196,6 +198,26 @@ impl Filter {
             Self::Null { column, negated: false } => segment.column(*column)?.has_nulls(),
             _ => true,
         })
+    }
+
+    /// The live rows that match, and how many values it read one by one.
+    pub fn select(&self, view: &SegmentView) -> Result<(RowSet, u64)> {
+        let (segment, parts) =
+            (&view.segment, if let Self::All(parts) = self { &parts[..] } else { slice::from_ref(self) });
+        // What an index finds is often sparse, and then most of the liveness need not be read.
+        let found = match parts.first() {
+            Some(Self::Values { column, test, negated: false }) => {
+                segment.column(*column)?.look_up(test, segment.rows())
+            }
+            Some(Self::Json { column, filter }) => {
+                segment.column(*column)?.json.as_ref().map(|index| filter.matching(index, segment.rows()))
+            }
+            _ => None,
+        };
+        let rest = &parts[usize::from(found.is_some())..];
+        let mut rows = found.map_or_else(|| view.live_rows(), |found| view.live.within(found));
+        let scanned = rest.iter().map(|part| part.narrow(segment, &mut rows)).sum::<Result<_>>()?;
+        Ok((rows, scanned))
     }
 
     /// Removes the rows that do not match, trying parts in their order. Returns how many values it read one by one.

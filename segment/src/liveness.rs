@@ -5,7 +5,7 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 
 use crate::PAGE_ROWS;
-use crate::row_set::{PAGE_WORDS, RowSet};
+use crate::row_set::{PAGE_WORDS, RowSet, is_clear};
 
 #[derive(Clone, Default)]
 pub struct Liveness {
@@ -65,6 +65,15 @@ impl Liveness {
         let mut words = Vec::with_capacity(rows.div_ceil(PAGE_ROWS) * PAGE_WORDS);
         self.pages.iter().for_each(|page| words.extend_from_slice(&**page));
         RowSet::from_words(words, rows)
+    }
+
+    /// Those of `rows` that are here.
+    pub(crate) fn within(&self, mut rows: RowSet) -> RowSet {
+        for (number, mask) in rows.pages_mut().enumerate().filter(|(_, mask)| !is_clear(mask)) {
+            let page = self.pages.get(number).map_or(&[0; PAGE_WORDS], Arc::as_ref);
+            mask.iter_mut().zip(page).for_each(|(word, here)| *word &= here);
+        }
+        rows
     }
 
     pub(crate) fn to_roaring(&self) -> RoaringBitmap {

@@ -144,7 +144,8 @@ fn ones(mut word: u64) -> impl Iterator<Item = u32> {
     })
 }
 
-fn is_clear(words: &[u64]) -> bool {
+#[inline]
+pub(crate) fn is_clear(words: &[u64]) -> bool {
     words.iter().fold(0, |any, word| any | word) == 0
 }
 

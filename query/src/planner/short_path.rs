@@ -29,6 +29,9 @@ use super::expression::execution_props;
 use super::{Folder, physical_expression};
 use crate::scan::{SnapshotTable, counting_distinct_integers, fused};
 
+/// A sort that keeps only its first rows holds them in memory. Past this many, a whole sort, which can spill, is used.
+const LARGEST_HEAP_SORT: usize = 20_000;
+
 /// Whether the plan is a chain of filters, projections, aggregations, sorts and limits over one table.
 pub(super) fn applies(plan: &LogicalPlan) -> bool {
     let is_simple = |expr: &Expr| {
@@ -45,7 +48,7 @@ pub(super) fn applies(plan: &LogicalPlan) -> bool {
         LogicalPlan::Sort(sort) => &sort.input,
         LogicalPlan::Distinct(Distinct::All(input)) if matches!(**input, LogicalPlan::Projection(_)) => input,
         LogicalPlan::Projection(projection) => &projection.input,
-        LogicalPlan::Aggregate(aggregate) => &aggregate.input,
+        LogicalPlan::Aggregate(aggregate) if !counts_distinct_by_hashing(aggregate) => &aggregate.input,
         LogicalPlan::Filter(filter) if SnapshotTable::takes(&filter.predicate) => &filter.input,
         _ => return false,
     };
@@ -53,6 +56,14 @@ pub(super) fn applies(plan: &LogicalPlan) -> bool {
     let searched = plan
         .apply_expressions(|expr| Ok(if hard(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue }));
     matches!(searched, Ok(TreeNodeRecursion::Continue)) && applies(input)
+}
+
+/// The optimizer turns these into groupings, which use dictionary ids and can spill.
+fn counts_distinct_by_hashing(aggregate: &Aggregate) -> bool {
+    let is_distinct = |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(call) if call.params.distinct));
+    let has_faster_form =
+        |call| aggregate.group_expr.is_empty() && counting_distinct_integers(call, aggregate.input.schema()).is_some();
+    aggregate.aggr_expr.iter().any(|call| call.exists(is_distinct).unwrap_or(true) && !has_faster_form(call))
 }
 
 /// The rows to skip, and the most to give.
@@ -94,7 +105,7 @@ fn push_down(
         LogicalPlan::Limit(limit) => bounds(limit).and_then(|(skip, fetch)| skip.checked_add(fetch?)),
         LogicalPlan::Projection(_) => fetch,
         LogicalPlan::Sort(sort) => {
-            sort.fetch = fetch.filter(|&rows| rows > 0);
+            sort.fetch = fetch.filter(|rows| (1..=LARGEST_HEAP_SORT).contains(rows));
             None
         }
         _ => None,

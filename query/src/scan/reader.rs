@@ -65,12 +65,15 @@ impl Selection {
 
     pub fn rows(&self, place: usize) -> Result<RowSet> {
         let (view, stats) = (&self.snapshot.segments[place], &self.stats);
-        let mut rows = match &self.key_rows {
-            Some(rows) => RowSet::of(view.segment.rows(), rows.iter().filter(|row| row.0 == place).map(|row| row.1)),
-            None if self.every_version => RowSet::full(view.segment.rows()),
-            None => view.live_rows(),
+        let narrow = |mut rows| self.filter.narrow(&view.segment, &mut rows).map(|scanned| (rows, scanned));
+        let selected = match &self.key_rows {
+            Some(rows) => {
+                narrow(RowSet::of(view.segment.rows(), rows.iter().filter(|row| row.0 == place).map(|row| row.1)))
+            }
+            None if self.every_version => narrow(RowSet::full(view.segment.rows())),
+            None => self.filter.select(view),
         };
-        let scanned = self.filter.narrow(&view.segment, &mut rows).map_err(from_segment)?;
+        let (rows, scanned) = selected.map_err(from_segment)?;
         let (consuming, matched) = (usize::from(!view.segment.is_sealed()), usize::from(!rows.is_empty()));
         add(&stats.num_entries_scanned_in_filter, scanned as usize);
         add(&stats.num_segments_processed, 1);

@@ -82,7 +82,7 @@ impl Column {
     }
 
     /// One value of a single-value column that is stored for random access.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cell(&self, row: u32) -> Option<Cell<'_>> {
         let at = row as usize;
         (!self.is_null(row)).then(|| match &self.values {

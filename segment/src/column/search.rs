@@ -71,7 +71,8 @@ impl Column {
         Ok(scanned)
     }
 
-    fn look_up(&self, test: &ValueTest, rows: usize) -> Option<RowSet> {
+    /// The rows that pass `test`, if the inverted index can tell.
+    pub(crate) fn look_up(&self, test: &ValueTest, rows: usize) -> Option<RowSet> {
         let inverted = self.inverted.as_ref()?;
         let dictionary =
             if let Values::Coded(_, dictionary) = &self.values { dictionary } else { inverted.terms.as_ref()? };

@@ -81,7 +81,7 @@ impl NumbersBuilder {
         self.tail = AppendVec::with_capacity(PAGE_ROWS);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, at: usize) -> i64 {
         match cast_slice::<u64, Header>(&self.headers).get(at / PAGE_ROWS) {
             Some(header) => Page::new(header, &self.packed).get(at % PAGE_ROWS),
@@ -169,7 +169,7 @@ impl Numbers {
         cast_slice(&self.headers)
     }
 
-    #[inline]
+    #[inline(always)]
     fn page(&self, page: usize) -> Page<'_> {
         match self.packed_headers().get(page) {
             Some(header) => Page::new(header, &self.packed),
@@ -177,13 +177,13 @@ impl Numbers {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, at: usize) -> i64 {
         self.page(at / PAGE_ROWS).get(at % PAGE_ROWS)
     }
 
     /// Reads these numbers as offsets: from the one at `at` to the next.
-    #[inline]
+    #[inline(always)]
     pub fn span(&self, at: usize) -> Range<usize> {
         self.get(at) as usize..self.get(at + 1) as usize
     }

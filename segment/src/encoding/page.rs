@@ -114,7 +114,7 @@ impl<'a> Page<'a> {
         self.header.len.into()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, at: usize) -> i64 {
         match self.header.width {
             PLAIN => self.data[at] as i64,
@@ -123,7 +123,7 @@ impl<'a> Page<'a> {
     }
 
     /// A block deals its values to four 32-bit lanes, whose words are interleaved.
-    #[inline]
+    #[inline(always)]
     fn code(self, at: usize) -> u32 {
         let width = usize::from(self.header.width);
         if width == 0 {
@@ -136,7 +136,7 @@ impl<'a> Page<'a> {
         ((pair >> (bit % 32)) & ((1 << width) - 1)) as u32
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(self, code: u32) -> i64 {
         let integer = self.header.base.wrapping_add(code.into());
         match self.header.scale {

@@ -37,7 +37,7 @@ impl StringsBuilder {
         self.bytes.extend(&values.value_data()[first as usize..last as usize]);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, at: usize) -> &[u8] {
         &self.bytes[self.offsets.get(at) as usize..self.offsets.get(at + 1) as usize]
     }
@@ -71,7 +71,7 @@ impl Strings {
         self.offsets.len() - 1
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, at: usize) -> &[u8] {
         &self.bytes[self.offsets.span(at)]
     }

@@ -68,7 +68,7 @@ pub(super) struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// For key and rank columns only.
-    #[inline]
+    #[inline(always)]
     pub fn cell(self, column: usize) -> Option<Cell<'a>> {
         self.view.segment.resident(column).expect("opened when the segment was added").cell(self.number)
     }
