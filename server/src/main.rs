@@ -1,5 +1,6 @@
 //! The `gamay` binary: the command line, and the HTTP and gRPC interfaces of a node.
 
+mod allocator;
 mod cli;
 mod grpc;
 mod http;
@@ -10,18 +11,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Each round of consuming segments then reuses the memory of the one before, which the kernel need not clear again.
-const KEEP_FREED_MEMORY_MS: std::ffi::c_long = 4000;
-
 fn main() -> ExitCode {
-    #[allow(unsafe_code)]
-    // SAFETY: options may be set while no other thread runs.
-    unsafe {
-        libmimalloc_sys::mi_option_set_default(libmimalloc_sys::mi_option_purge_delay, KEEP_FREED_MEMORY_MS);
-    }
+    allocator::configure();
     match cli::Command::parse().run() {
         Err(error) if !is_closed_pipe(&error) => {
             cli::report(&error);

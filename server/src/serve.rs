@@ -91,6 +91,7 @@ async fn serve(
         cache_bytes: options.cache,
     })
     .await?;
+    tokio::spawn(crate::allocator::release_periodically());
 
     let mut signals = StopSignals::listen()?;
     let stop = CancellationToken::new();

@@ -254,10 +254,10 @@ async fn a_secured_compacted_topic_outlives_a_broker_restart() {
     .await;
 
     service(&["down", SECURE.0]).await;
-    let (error, _) = tokio::join!(cursor.failure(), async {
-        assert!(source.partitions().await.unwrap_err().is_transient());
-        service(&["up", SECURE.0]).await
-    });
+    // The broker stays down until the reader has noticed, as a reader rides out a short outage in silence.
+    let (error, listed) = tokio::join!(cursor.failure(), source.partitions());
+    assert!(listed.unwrap_err().is_transient());
+    service(&["up", SECURE.0]).await;
     assert!(error.is_transient(), "{error}");
     topic.write(0, &["e".into()]).await;
     assert_eq!(read_through_outage(&*source, &cursor.position, 1).await, ["e"]);
