@@ -134,7 +134,7 @@ class Bench:
             return self.measure(gamay, workload, table, workload.rows)
 
     def kinesis(self) -> Figures:
-        workload, stream = Workload("orders", 200_000, 80_000, 1), f"orders-{uuid4()}"
+        workload, stream = Workload("orders", 20_000, 8_000, 1), f"orders-{uuid4()}"
         with service("kinesis"):
             keys = {"aws_access_key_id": "gamay", "aws_secret_access_key": "gamay"}
             client = boto3.client("kinesis", "us-east-1", endpoint_url=KINESIS, **keys)
