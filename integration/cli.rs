@@ -11,7 +11,7 @@ use crate::api::{config, config_reading, schema, server_with_notes};
 use crate::support::{Server, Topic, eventually, run};
 
 fn gamay() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_gamay"))
+    crate::support::gamay()
 }
 
 /// What the command printed: to standard output if it succeeded, else to standard error.

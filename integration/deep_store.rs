@@ -275,7 +275,7 @@ fn a_store_that_cannot_serve_is_refused_without_showing_secrets() {
     ];
     for (url, endpoint, expected) in cases {
         let directory = tempfile::tempdir().unwrap();
-        let mut serve = Command::new(env!("CARGO_BIN_EXE_gamay"));
+        let mut serve = crate::support::gamay();
         serve.args(["serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--deep-store", url, "--data-dir"]);
         let output = serve.arg(directory.path()).envs(environment(&endpoint)).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);

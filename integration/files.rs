@@ -31,7 +31,7 @@ impl Desk {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gamay"));
+        let mut command = crate::support::gamay();
         command.args(arguments).env("GAMAY_SERVER", self.server.url()).current_dir(&self.folder);
         command
     }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -44,7 +43,7 @@ fn commit_rows(server: &Server, table: &str, rows: Value) {
 }
 
 fn cli(server: &Server, arguments: &[&str]) -> String {
-    run(Command::new(env!("CARGO_BIN_EXE_gamay")).args(["table", "--server", &server.url()]).args(arguments))
+    run(crate::support::gamay().args(["table", "--server", &server.url()]).args(arguments))
 }
 
 fn segment_names(server: &Server) -> Vec<String> {

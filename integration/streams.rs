@@ -6,7 +6,6 @@ mod pulsar;
 mod transforms;
 
 use std::ops::Range;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -87,7 +86,7 @@ fn partition_status(server: &Server, table: &str, partition: u32) -> Value {
 
 #[track_caller]
 fn gamay_table(server: &Server, arguments: &[&str]) {
-    run(Command::new(env!("CARGO_BIN_EXE_gamay")).arg("table").args(arguments).args(["--server", &server.url()]));
+    run(crate::support::gamay().arg("table").args(arguments).args(["--server", &server.url()]));
 }
 
 /// One key lists every record that it takes, so a record that is lost, repeated or out of order shows.

@@ -22,6 +22,11 @@ pub fn project_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(relative)
 }
 
+/// The binary under test: the one just built, or the one that `GAMAY_BINARY` names, such as an installed release.
+pub fn gamay() -> Command {
+    Command::new(std::env::var_os("GAMAY_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_gamay").into()))
+}
+
 /// Starts a service of `scripts/service`, unless it runs already.
 pub fn service(name: &str) {
     run(Command::new(project_path("scripts/service")).args(["up", name]));

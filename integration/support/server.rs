@@ -112,7 +112,7 @@ impl Server {
             fs::remove_file(&addresses).unwrap();
         }
         let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
-        let child = Command::new(env!("CARGO_BIN_EXE_gamay"))
+        let child = super::gamay()
             .args(["serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--data-dir"])
             .arg(self.data_dir())
             .args(&self.flags)
