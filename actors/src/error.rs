@@ -59,6 +59,8 @@ pub enum NodeError {
     Importing(String),
     #[error("primary keys fill the node's memory; restart it with a larger `--memory`; nothing was imported")]
     ImportKeysFull,
+    #[error("other requests fill their share of the node's memory; try again, or restart it with a larger `--memory`")]
+    RequestsFull,
     #[error("the table failed while the import was committed, so check whether its rows are there: {0}")]
     ImportInDoubt(Box<NodeError>),
     #[error(transparent)]
@@ -121,7 +123,7 @@ impl NodeError {
             TableExists(_) | SchemaExists(_) | SchemaInUse { .. } | Rewind { .. } => ErrorKind::Conflict,
             Append(AppendError::KeyReused) | Importing(_) => ErrorKind::Conflict,
             Append(AppendError::TooLarge { .. }) | ImportKeysFull => ErrorKind::TooLarge,
-            Append(AppendError::Backlog) => ErrorKind::Busy,
+            Append(AppendError::Backlog) | RequestsFull => ErrorKind::Busy,
             OtherTable { .. }
             | NoSuchPartition { .. }
             | Spec(_)

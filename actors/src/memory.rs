@@ -1,20 +1,42 @@
-//! Shares `--memory` out: three tenths to queries, half to key maps and consuming segments, and the rest to what is
-//! not counted, such as fetch buffers and the column that is being sealed.
+//! Shares `--memory` out.
+//!
+//! | Percent | For | When it is full |
+//! |---|---|---|
+//! | 50 | Key maps and consuming segments | Tables commit, or wait |
+//! | 30 | Queries | They spill, or fail |
+//! | 10 | Request bodies, and what is made of them | Requests wait, and are then refused |
+//! | 7 | Records that are fetched and not yet applied | Fetches shrink |
+//! | 3 | Imports' chunks | Imports use fewer cores, or wait |
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use gamay_segment::Usage;
+use gamay_stream_plugins::source::FetchBudget;
+
+use crate::error::{NodeError, Result};
+use crate::node::Node;
+use crate::reservation::{Reservable, Reservation};
 
 /// Larger consuming segments are no faster, and take longer to read again after a crash.
 const MOST_OPEN_BYTES: usize = 160 << 20;
+/// A write is held as its body, as records, as columns and as an entry of the push log.
+const COPIES_OF_A_BODY: usize = 4;
+const LONGEST_WAIT_OF_A_BODY: Duration = Duration::from_secs(30);
+/// A chunk of a file as it waits, and as it is decoded.
+const BYTES_PER_IMPORT_CHUNK: usize = 4 << 20;
 
 pub(crate) fn for_queries(total: usize) -> usize {
     total / 10 * 3
 }
 
-/// What all tables hold.
 pub(crate) struct Memory {
+    pub total: usize,
+    pub requests: Reservable,
+    pub imports: Reservable,
+    pub fetches: Arc<FetchBudget>,
+    /// For what all tables hold.
     pub budget: usize,
     key_maps: AtomicUsize,
     consuming: AtomicUsize,
@@ -23,11 +45,49 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub fn new(total: usize) -> Self {
-        Self { budget: total / 2, key_maps: 0.into(), consuming: 0.into(), tables: 0.into() }
+        Self {
+            total,
+            requests: Reservable::new(total / 10),
+            imports: Reservable::new(total / 100 * 3),
+            fetches: FetchBudget::new(total / 100 * 7),
+            budget: total / 2,
+            key_maps: 0.into(),
+            consuming: 0.into(),
+            tables: 0.into(),
+        }
     }
 
     pub fn used(&self) -> usize {
         self.key_maps.load(Relaxed) + self.consuming.load(Relaxed)
+    }
+
+    /// Waits for room to read a file, and says how many of its chunks may be worked on at once.
+    pub async fn reserve_for_import(&self) -> (usize, Reservation) {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // Half at most, so that an import whose client is slow leaves room for another.
+        let chunks = (self.imports.limit / 2 / BYTES_PER_IMPORT_CHUNK).clamp(1, 2 * cores);
+        (chunks, self.imports.reserve((chunks * BYTES_PER_IMPORT_CHUNK).min(self.imports.limit / 2)).await)
+    }
+}
+
+/// The room for one request's body, given back on drop.
+pub struct BodyMemory(Reservation);
+
+impl BodyMemory {
+    pub fn shrink_to(&mut self, body_bytes: usize) {
+        self.0.shrink_to(body_bytes * COPIES_OF_A_BODY);
+    }
+}
+
+impl Node {
+    /// A larger body would take more than all of `--memory`.
+    pub fn largest_body(&self) -> usize {
+        self.services.memory.total / COPIES_OF_A_BODY
+    }
+
+    pub async fn reserve_for_body(&self, body_bytes: usize) -> Result<BodyMemory> {
+        let room = self.services.memory.requests.reserve(body_bytes * COPIES_OF_A_BODY);
+        tokio::time::timeout(LONGEST_WAIT_OF_A_BODY, room).await.map(BodyMemory).map_err(|_| NodeError::RequestsFull)
     }
 }
 
@@ -66,7 +126,7 @@ impl Share {
     }
 
     pub fn pressure(&self) -> Pressure {
-        let Memory { budget, key_maps, consuming, tables } = &*self.memory;
+        let Memory { budget, key_maps, consuming, tables, .. } = &*self.memory;
         let (key_maps, consuming, open) = (key_maps.load(Relaxed), consuming.load(Relaxed), self.open.load(Relaxed));
         let room = budget.saturating_sub(key_maps).max(budget / 8);
         let fair_share = room / (4 * tables.load(Relaxed).max(1));

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use futures::future::join_all;
 use gamay_query::{Engine, Limits};
 use gamay_segment::{Part, SegmentView};
 use gamay_spec::{Ignored, Schema, TableType, split_table_name};
@@ -231,15 +230,5 @@ impl Node {
 
     pub fn commit_job(&self, id: &str) -> Result<CommitJob> {
         self.services.catalog.job(id)
-    }
-
-    /// In Prometheus's text format.
-    pub async fn metrics(&self) -> String {
-        let tables = self.tables();
-        let mut statuses = join_all(tables.iter().map(|table| table.status())).await;
-        // The two sides of a hybrid table must not share their labels.
-        statuses.iter_mut().zip(&tables).for_each(|(status, table)| status.name = table.entry().name.clone());
-        let cache = self.services.store.remote().map(|remote| remote.cache.usage()).unwrap_or_default();
-        self.services.metrics.render(&statuses, &self.services.memory, cache)
     }
 }

@@ -95,9 +95,10 @@ async fn check_change(table: &Table, new: &Definition) -> Result<()> {
 }
 
 /// Fails with the reason if a stream cannot be reached.
-async fn connect_all(table: &spec::Table) -> Result<Sources> {
-    let each =
-        table.streams.iter().map(|stream| async { connect(stream).await.map(|source| (stream.topic.clone(), source)) });
+async fn connect_all(services: &Services, table: &spec::Table) -> Result<Sources> {
+    let each = table.streams.iter().map(|stream| async {
+        connect(stream, &services.memory.fetches).await.map(|source| (stream.topic.clone(), source))
+    });
     Ok(try_join_all(each).await?.into_iter().collect())
 }
 
@@ -223,7 +224,7 @@ impl Handles<CreateTable> for Registrar {
             return Err(NodeError::TableExists(existing.spec().name_with_type()));
         }
         let is_name_taken = self.other_side(&definition)?.is_some_and(|other| other.entry().name == spec.name);
-        let sources = connect_all(&spec).await?;
+        let sources = connect_all(&self.services, &spec).await?;
         let entry = TableEntry {
             id: Uuid::new_v4(),
             name: if is_name_taken { spec.name_with_type() } else { spec.name.clone() },
@@ -262,7 +263,8 @@ impl Handles<UpdateTable> for Registrar {
         }
         check_change(table, &definition).await?;
         self.other_side(&definition)?;
-        let (sources, accepted) = (connect_all(&definition.spec).await?, Accepted::of(&definition.spec));
+        let (sources, accepted) =
+            (connect_all(&self.services, &definition.spec).await?, Accepted::of(&definition.spec));
         table.redefine(definition, Some(sources)).await?;
         Ok(accepted)
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use futures::FutureExt;
 use tokio::runtime::{Handle, Runtime};
@@ -69,6 +69,7 @@ pub struct Engine {
     runtime: Option<Runtime>,
     handle: Handle,
     planner: Planner,
+    memory: Arc<dyn MemoryPool>,
     threads: usize,
     load: Load,
     quotas: Quotas,
@@ -92,11 +93,17 @@ impl Engine {
         Ok(Self {
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
+            memory: resources.memory_pool.clone(),
             planner: Planner::new(resources, threads, limits.memory_bytes),
             threads,
             load: Load::default(),
             quotas: Quotas::default(),
         })
+    }
+
+    /// What running queries hold of [`Limits::memory_bytes`].
+    pub fn reserved_bytes(&self) -> usize {
+        self.memory.reserved()
     }
 
     /// The query threads. Poll [`Engine::start`], [`Engine::describe`] and [`Running`] in a task spawned here.

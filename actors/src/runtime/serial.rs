@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::catching_panics;
 use crate::error::{NodeError, Result};
+use crate::metrics::InMailbox;
 
 const MAILBOX_CAPACITY: usize = 64;
 
@@ -47,7 +48,7 @@ impl<B: Behaviour> Actor for Actix<B> {
     }
 }
 
-struct Envelope<M, R>(M, std::marker::PhantomData<R>);
+struct Envelope<M, R>(M, InMailbox, std::marker::PhantomData<R>);
 
 impl<M, R: 'static> Message for Envelope<M, R> {
     type Result = Result<R>;
@@ -56,7 +57,8 @@ impl<M, R: 'static> Message for Envelope<M, R> {
 impl<B: Behaviour + Handles<M, Reply = R>, M: 'static, R: 'static> Handler<Envelope<M, R>> for Actix<B> {
     type Result = AtomicResponse<Self, Result<R>>;
 
-    fn handle(&mut self, Envelope(message, _): Envelope<M, R>, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Envelope(message, waiting, _): Envelope<M, R>, _: &mut Context<Self>) -> Self::Result {
+        drop(waiting);
         let (behaviour, stop) = (self.behaviour.clone(), self.stop.clone());
         AtomicResponse::new(Box::pin(wrap_future(async move {
             let mut behaviour = behaviour.lock().await;
@@ -86,7 +88,7 @@ impl<B: Behaviour> Serial<B> {
     where
         B: Handles<M>,
     {
-        self.0.send(Envelope(message, std::marker::PhantomData)).await?
+        self.0.send(Envelope(message, InMailbox::of::<B>(), std::marker::PhantomData)).await?
     }
 
     /// For a message that will come again, and so may be lost if the mailbox is full.
@@ -94,6 +96,6 @@ impl<B: Behaviour> Serial<B> {
     where
         B: Handles<M>,
     {
-        _ = self.0.try_send(Envelope(message, std::marker::PhantomData));
+        _ = self.0.try_send(Envelope(message, InMailbox::of::<B>(), std::marker::PhantomData));
     }
 }

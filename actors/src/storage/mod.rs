@@ -21,7 +21,7 @@ mod manifest;
 mod mapped;
 mod remote;
 
-pub(crate) use cache::{Cache, CacheUsage};
+pub(crate) use cache::Cache;
 pub(crate) use catalog::Catalog;
 pub use catalog::{CommitJob, JobState};
 pub use cloud::bucket;

@@ -67,6 +67,7 @@ impl Committer {
 
     async fn commit(&mut self) -> Result<()> {
         let (run, background) = (&self.run, &self.run.services.threads.background);
+        let _timer = run.counters.commit_seconds.start_timer();
         let cutting = run.clone();
         let Cut { checkpoint, seals } = background.run(move || Ok(cutting.group.cut()?)).await?;
         self.clean_at = Instant::now();

@@ -49,6 +49,7 @@ impl Compactor {
         let worked = started.elapsed();
         run.committer().ask(install).await?;
         run.counters.compactions.inc();
+        run.counters.compaction_seconds.observe(worked.as_secs_f64());
         // `worked` includes any wait for the deep store.
         tokio::time::sleep(worked.min(PAUSE_AFTER_FAILURE)).await;
         Ok(())

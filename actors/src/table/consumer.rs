@@ -135,6 +135,7 @@ impl Assignment {
             }
             let prepared = pipeline.prepare(partition.number, &records, progress.max_time_us).await?;
             self.apply(&records, prepared, fetched, &mut progress).await?;
+            run.counters.note_freshness(&records);
             run.problems.clear(&subject);
             *backoff = Backoff::default();
             // Other partitions share this thread.

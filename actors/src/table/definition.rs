@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::evolution::{derivations, schema_of};
 use super::lifecycle::Purge;
+use super::unread::UnreadFields;
 use crate::error::{NodeError, Result};
 
 pub(crate) struct Definition {
@@ -20,6 +21,8 @@ pub(crate) struct Definition {
     pub config: Value,
     pub spec: Arc<spec::Table>,
     pub transforms: Transforms,
+    /// Since this definition was put in place.
+    pub unread_fields: UnreadFields,
     pub(super) standing_purge: Option<Purge>,
 }
 
@@ -28,7 +31,8 @@ impl Definition {
         let spec = Arc::new(spec::Table::parse(&schema, config, &|name| std::env::var(name).ok())?);
         let (config, transforms) = (spec::normalized_config(config)?, Transforms::plan(&spec)?);
         let standing_purge = spec.lifecycle.purge.as_ref().map(|it| compile_purge(&it.predicate, &spec)).transpose()?;
-        let definition = Self { schema, config, spec, transforms, standing_purge };
+        let definition =
+            Self { schema, config, spec, transforms, unread_fields: UnreadFields::default(), standing_purge };
         definition.layout(Vec::new())?;
         definition.spec.streams.iter().try_for_each(|stream| definition.decoder(&stream.decoder).map(drop))?;
         Ok(definition)

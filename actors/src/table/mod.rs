@@ -14,6 +14,7 @@ mod positions;
 mod run;
 mod status;
 mod supervisor;
+mod unread;
 mod upkeep;
 mod write;
 

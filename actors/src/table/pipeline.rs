@@ -52,6 +52,7 @@ impl Pipeline {
     /// `max_time_us` is the partition's running maximum before these records.
     pub async fn prepare(&mut self, partition: u32, records: &Records, max_time_us: i64) -> Result<Prepared> {
         let decoded = self.decoder.decode(partition, records).await?;
+        self.definition.unread_fields.add(self.decoder.take_unread_fields());
         let times_us = self.times(&decoded, records, max_time_us);
         let Decoded { rows: batch, present, records, changes, rejects, skipped } = decoded;
         let events = changes.as_ref().map(|changes| self.events(changes, &records, &times_us)).unwrap_or_default();

@@ -120,6 +120,8 @@ pub struct TableStatus {
     pub late_rows: u64,
     pub skipped_records: u64,
     pub pending_indexes: Vec<String>,
+    /// Source fields that no column or transform reads, since the node's start or the last change of config.
+    pub unread_fields: Vec<String>,
     pub partitions: Vec<PartitionStatus>,
 }
 
@@ -202,6 +204,7 @@ impl Table {
             late_rows: shared.counters.late.get(),
             skipped_records: shared.counters.skipped.get(),
             pending_indexes: spec.pending_indexes().iter().map(ToString::to_string).collect(),
+            unread_fields: self.definition().unread_fields.sorted(),
             partitions,
         }
     }

@@ -156,7 +156,7 @@ async fn connected(run: &Run, stream: &Stream) -> Result<Arc<dyn Source>> {
     if let Some(source) = run.sources.lock().get(&stream.topic) {
         return Ok(source.clone());
     }
-    let source = connect(stream).await?;
+    let source = connect(stream, &run.services.memory.fetches).await?;
     run.sources.lock().insert(stream.topic.clone(), source.clone());
     Ok(source)
 }

@@ -1,12 +1,15 @@
-//! Reads request bodies, whatever their `Content-Type`, up to a limit.
+//! Reads request bodies, whatever their `Content-Type`, up to a limit and within `--memory`.
+
+use std::time::Duration;
 
 use actix_multipart::Multipart;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use actix_web::web::{Bytes, BytesMut, Payload};
+use actix_web::web::{Bytes, Payload, ThinData};
 use actix_web::{HttpMessage, HttpRequest};
 use bytesize::ByteSize;
 use futures::{TryStreamExt, future, stream};
+use gamay_actors::{BodyMemory, Node};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,29 +18,67 @@ use super::error::{ApiError, Result};
 /// Holds the longest SQL even when JSON escapes lengthen it, and the widest schema.
 pub const MAX_JSON_BYTES: usize = 16 << 20;
 pub const MAX_ROWS_BYTES: usize = 64 << 20;
+/// A connection's own buffers are as large, and a query must not wait behind writes.
+const UNCOUNTED_BYTES: usize = 64 << 10;
+/// Of a client that holds memory which others may be waiting for.
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
+/// The body counts against `--memory` until its last clone is dropped.
 pub async fn read(request: &HttpRequest, mut payload: Payload, limit: usize) -> Result<Bytes> {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     if let Some(encoding) = header(CONTENT_ENCODING).filter(|encoding| !encoding.eq_ignore_ascii_case("identity")) {
         let message = format!("the body is encoded as `{encoding}`; send it uncompressed");
         return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
+    let node: &ThinData<Node> = request.app_data().expect("every app has the node");
+    let most = limit.min(node.largest_body());
     let check_size = |bytes: usize| {
-        let message = || format!("the body is over this route's limit of {}; send less", ByteSize(limit as u64));
-        if bytes > limit { Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message())) } else { Ok(()) }
+        let message = match ByteSize(most as u64) {
+            _ if bytes <= most => return Ok(()),
+            size if most == limit => format!("the body is over this route's limit of {size}; send less"),
+            size => format!("the body is over {size}, a quarter of the server's --memory; send less, or raise that"),
+        };
+        Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message))
     };
     let declared = header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
     check_size(declared.unwrap_or(0))?;
 
-    let mut body = BytesMut::new();
-    while let Some(chunk) = payload.try_next().await.map_err(unreadable)? {
-        if declared == Some(chunk.len()) {
+    let (mut body, mut memory) = (Vec::new(), None);
+    loop {
+        let chunk = match memory {
+            Some(_) => tokio::time::timeout(LONGEST_SILENCE, payload.try_next()).await.map_err(|_| silent())?,
+            None => payload.try_next().await,
+        };
+        let Some(chunk) = chunk.map_err(unreadable)? else { break };
+        let length = body.len() + chunk.len();
+        if declared == Some(chunk.len()) && length <= UNCOUNTED_BYTES {
             return Ok(chunk);
         }
-        check_size(body.len() + chunk.len())?;
+        check_size(length)?;
+        if memory.is_none() && length > UNCOUNTED_BYTES {
+            // All at once, as two bodies that each waited for more could wait for each other.
+            memory = Some(node.reserve_for_body(declared.unwrap_or(most)).await?);
+            body.reserve_exact(declared.unwrap_or(0).saturating_sub(body.len()));
+        }
         body.extend_from_slice(&chunk);
     }
-    Ok(body.freeze())
+    memory.iter_mut().for_each(|memory| memory.shrink_to(body.len()));
+    Ok(Bytes::from_owner(Counted { body, _memory: memory }))
+}
+
+struct Counted {
+    body: Vec<u8>,
+    _memory: Option<BodyMemory>,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+fn silent() -> ApiError {
+    ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("no more of the body came for {LONGEST_SILENCE:?}"))
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {

@@ -33,7 +33,8 @@ pub fn routes(config: &mut ServiceConfig) {
 async fn write(Named(table): Named, request: HttpRequest, payload: Payload) -> Reply {
     let key = idempotency_key(&request)?;
     let rows = body::read(&request, payload, body::MAX_ROWS_BYTES).await?;
-    let Written { rows, duplicate } = table.write(rows, key).await?;
+    // The clone keeps the memory reserved for what is made of the body.
+    let Written { rows, duplicate } = table.write(rows.clone(), key).await?;
     Ok(Json(json!({"rows": rows, "duplicate": duplicate})))
 }
 

@@ -38,6 +38,8 @@ pub use lines::split_json_rows;
 use crate::source::Records;
 
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
+/// Producers may use data as names, so only this many are reported.
+pub const MAX_UNREAD_FIELDS: usize = 100;
 /// How deep a field's value may nest, which makes 128 levels with its record. `serde_json` reads no deeper.
 const MAX_DEPTH: usize = 127;
 /// Limits on what unnesting, or writing a binary format out as JSON, may make of one record.
@@ -84,6 +86,9 @@ impl From<&spec::Column> for SourceField {
 pub trait Decoder: Send {
     /// An error is an outage, and the caller tries the same records again. A bad record is a reject, never an error.
     async fn decode(&mut self, partition: u32, records: &Records) -> Result<Decoded, DecodeError>;
+
+    /// The fields that nothing reads, and that have been met for the first time since the last call.
+    fn take_unread_fields(&mut self) -> Vec<String>;
 }
 
 #[derive(Clone, Debug)]

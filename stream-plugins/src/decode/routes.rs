@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashMapExt, HashSet};
 use gamay_spec::ComplexTypes;
 
+use super::MAX_UNREAD_FIELDS;
 use super::reader::Name;
 
 /// What becomes of a field's value.
@@ -64,6 +65,8 @@ pub(crate) struct Routes {
     complex_types: Option<ComplexTypes>,
     levels: Vec<LevelEntry>,
     slots: Vec<SlotEntry>,
+    /// Paths that lead nowhere, learnt since this was last emptied.
+    pub newly_unread: Vec<String>,
 }
 
 /// Producers may use data as names, so only this many that lead nowhere are remembered.
@@ -79,7 +82,8 @@ impl Routes {
             exact.entry(name.to_owned()).or_insert(column);
             lowercase.entry(name.to_lowercase()).or_insert(column);
         }
-        let mut routes = Self { exact, lowercase, complex_types, levels: Vec::new(), slots: Vec::new() };
+        let mut routes =
+            Self { exact, lowercase, complex_types, levels: Vec::new(), slots: Vec::new(), newly_unread: Vec::new() };
         routes.forget();
         routes
     }
@@ -162,10 +166,14 @@ impl Routes {
         if let Some(&slot) = entry.slots.get(name) {
             return slot;
         }
-        let route = self.resolve(&format!("{}{name}", entry.prefix));
+        let path = format!("{}{name}", entry.prefix);
+        let route = self.resolve(&path);
         let is_spare = !route.is_read() && !route.is_complex();
         if is_spare && (self.is_full() || name.len() > MAX_SPARE_NAME_BYTES) {
             return UNKNOWN;
+        }
+        if is_spare && self.newly_unread.len() < MAX_UNREAD_FIELDS {
+            self.newly_unread.push(path);
         }
         let slot = self.add_slot(name, route);
         self.levels[level.0 as usize].slots.insert(name.to_owned(), slot);

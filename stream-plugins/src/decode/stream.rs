@@ -14,7 +14,9 @@ use super::metadata::Metadata;
 use super::reader::Reader;
 use super::registry::Registry;
 use super::writer::{Plain, Writer};
-use super::{BadRecord, DecodeError, Decoded, Decoder, MAX_RECORD_BYTES, Rejected, SourceField, avro, protobuf};
+use super::{
+    BadRecord, DecodeError, Decoded, Decoder, MAX_RECORD_BYTES, Rejected, SourceField, avro, debezium, protobuf,
+};
 use crate::source::Records;
 
 pub(super) struct StreamDecoder {
@@ -122,5 +124,11 @@ impl Decoder for StreamDecoder {
     async fn decode(&mut self, partition: u32, records: &Records) -> Result<Decoded, DecodeError> {
         self.format.prepare(records, self.changes.can_delete()).await?;
         Ok(self.decode_batch(partition, records))
+    }
+
+    fn take_unread_fields(&mut self) -> Vec<String> {
+        let mut names = std::mem::take(&mut self.writer.routes.newly_unread);
+        names.retain(|name| !(self.changes.is_debezium() && debezium::is_own_field(name)));
+        names
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A source keeps no positions of its own: the table commits them together with its rows.
 
+mod budget;
 mod error;
 mod kafka;
 mod kinesis;
@@ -18,6 +19,8 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use gamay_spec::{Position, Service, Start, Stream};
 
+pub use budget::FetchBudget;
+use budget::{Allowance, Budgeted};
 pub use error::SourceError;
 pub use push::{AppendError, Appended, PushLog};
 pub use records::{Pushed, Record, Records};
@@ -109,13 +112,19 @@ pub struct Lag {
 }
 
 /// Fails within seconds if the stream cannot be reached or does not exist.
-pub async fn connect(stream: &Stream) -> Result<Arc<dyn Source>, SourceError> {
+pub async fn connect(stream: &Stream, budget: &Arc<FetchBudget>) -> Result<Arc<dyn Source>, SourceError> {
+    let allowance = Allowance::new(budget.clone());
     match &stream.service {
-        Service::Kafka { brokers, properties } => {
-            Ok(Arc::new(kafka::Kafka::connect(stream, brokers, properties).await?))
+        Service::Kafka { brokers, properties } => Ok(Arc::new(Budgeted(
+            kafka::Kafka::connect(stream, brokers, properties, allowance.clone()).await?,
+            allowance,
+        ))),
+        Service::Kinesis(settings) => {
+            Ok(Arc::new(Budgeted(kinesis::Kinesis::connect(&stream.topic, settings).await?, allowance)))
         }
-        Service::Kinesis(settings) => Ok(Arc::new(kinesis::Kinesis::connect(&stream.topic, settings).await?)),
-        Service::Pulsar(settings) => Ok(Arc::new(pulsar::Pulsar::connect(&stream.topic, settings).await?)),
+        Service::Pulsar(settings) => {
+            Ok(Arc::new(Budgeted(pulsar::Pulsar::connect(&stream.topic, settings).await?, allowance)))
+        }
     }
 }
 

@@ -20,6 +20,11 @@ pub(super) const OLD_KEY_HEADER: &str = "__debezium.oldkey";
 /// On the delete half of a key change.
 pub(super) const NEW_KEY_HEADER: &str = "__debezium.newkey";
 
+/// Whether a row's field says what happened to the row, and is not one of its values.
+pub(super) fn is_own_field(name: &str) -> bool {
+    matches!(name, "__deleted" | "__op")
+}
+
 /// A key in a header as JSON. Kafka Connect's default header converter writes JSON, but for bare dates and times.
 pub(super) fn header_as_json(header: &[u8]) -> Cow<'_, [u8]> {
     static STRING_OR_TIME: LazyLock<Regex> =

@@ -46,6 +46,11 @@ impl Spare {
         self.0.pop().unwrap_or_default()
     }
 
+    /// Frees what only a backlog needs.
+    pub fn trim(&mut self) {
+        self.0.truncate(2);
+    }
+
     pub fn give(&mut self, mut records: Records) {
         if self.0.len() < SPARE_CHUNKS && !records.is_empty() && !records.is_oversized() {
             records.clear();

@@ -24,10 +24,14 @@ use self::control::{Control, ControlHandle};
 use self::inbox::{Failure, Inbox, Inboxes, State};
 use self::native::{Client, Topic};
 use self::pump::{Pump, PumpHandle};
-use super::{FetchLimit, Fetched, Lag, Partition, PartitionReader, Records, Source, SourceError};
+use super::{Allowance, FetchLimit, Fetched, Lag, Partition, PartitionReader, Records, Source, SourceError};
 
 /// Compressed bytes in one fetch, which the partitions share.
-const FETCH_BYTES: u32 = 2 << 20;
+const FETCH_BYTES: usize = 2 << 20;
+/// librdkafka refuses a `fetch.max.bytes` below its `message.max.bytes`, so smaller fetches are set by partition.
+const SMALLEST_PARTITION_FETCH_BYTES: usize = 64 << 10;
+/// librdkafka stops fetching once its queue holds either.
+const QUEUE_SIZES: [(&str, usize); 2] = [("queued.min.messages", 25_000), ("queued.max.messages.kbytes", 8192)];
 
 /// A stream's properties override these.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -41,8 +45,6 @@ const DEFAULTS: &[(&str, &str)] = &[
     // The broker answers as soon as it has a record. This only delays a partition that starts meanwhile.
     ("fetch.wait.max.ms", "100"),
     ("fetch.queue.backoff.ms", "5"),
-    ("queued.min.messages", "25000"),
-    ("queued.max.messages.kbytes", "8192"),
 ];
 
 /// Reading each record exactly once depends on these.
@@ -75,19 +77,28 @@ impl Kafka {
         stream: &Stream,
         brokers: &str,
         properties: &BTreeMap<String, String>,
+        allowance: Arc<Allowance>,
     ) -> Result<Self, SourceError> {
         let mut config = ClientConfig::new();
         config.set("fetch.max.bytes", FETCH_BYTES.to_string());
+        for (key, full) in QUEUE_SIZES {
+            config.set(key, allowance.lasting(full).max(full / 8).to_string());
+        }
         set_all(&mut config, DEFAULTS).extend(properties.clone());
         set_all(&mut config, FIXED).set("bootstrap.servers", brokers).remove("group.id");
         // Parsing headers allocates for every record, so it is done only where something looks at them.
         let with_headers = stream.populate_metadata || matches!(stream.decoder, Decoder::Debezium(_));
         let name = stream.topic.clone();
-        let started = tokio::task::spawn_blocking(move || Self::start(name, config, with_headers)).await;
+        let started = tokio::task::spawn_blocking(move || Self::start(name, config, with_headers, allowance)).await;
         started.map_err(|error| SourceError::unavailable(&stream.topic, error))?
     }
 
-    fn start(stream: String, mut config: ClientConfig, with_headers: bool) -> Result<Self, SourceError> {
+    fn start(
+        stream: String,
+        mut config: ClientConfig,
+        with_headers: bool,
+        allowance: Arc<Allowance>,
+    ) -> Result<Self, SourceError> {
         let mut control = Control::new(client(set_all(&mut config.clone(), PEEKING), &stream)?, stream.clone());
         let mut topic = control.probe();
         // Brokers hear of a new topic a moment after its creator is told that it exists.
@@ -100,13 +111,14 @@ impl Kafka {
         let known = topic?;
 
         if config.get("max.partition.fetch.bytes").is_none() {
-            let share = (FETCH_BYTES / known.partitions.max(1)).max(64 << 10);
+            let share =
+                (allowance.current(FETCH_BYTES) / known.partitions.max(1) as usize).max(SMALLEST_PARTITION_FETCH_BYTES);
             config.set("max.partition.fetch.bytes", share.to_string());
         }
         config.set("debug", "metadata").set_log_level(RDKafkaLogLevel::Debug);
         let inboxes = Arc::<Inboxes>::default();
         let client = client(&config, &stream)?;
-        let pump = Pump { client, stream: stream.clone(), inboxes: inboxes.clone(), with_headers, known };
+        let pump = Pump { client, stream: stream.clone(), inboxes: inboxes.clone(), with_headers, known, allowance };
         let no_thread = |error| SourceError::unavailable(&stream, error);
         Ok(Self {
             control: control.spawn(inboxes.clone()).map_err(no_thread)?,

@@ -13,10 +13,11 @@ use rdkafka::consumer::Consumer;
 
 use super::inbox::{Failure, Inbox, Inboxes, State};
 use super::native::{Client, Topic};
-use crate::source::REQUEST_TIMEOUT;
+use crate::source::{Allowance, REQUEST_TIMEOUT};
 
 /// For records that readers have yet to finish with, and as much again for the inboxes of slow readers.
-const BUDGET: usize = 16 << 20;
+const FULL_BUDGET: usize = 16 << 20;
+const SMALLEST_BUDGET: usize = 256 << 10;
 const MESSAGES_PER_CALL: usize = 512;
 /// How long some partitions may keep the fetches to themselves.
 const TURN: Duration = Duration::from_millis(100);
@@ -51,6 +52,7 @@ pub struct Pump {
     pub with_headers: bool,
     /// What the client has been told of the topic.
     pub known: Topic,
+    pub allowance: Arc<Allowance>,
 }
 
 impl Pump {
@@ -61,6 +63,10 @@ impl Pump {
         Ok(PumpHandle { alive: Some(alive), thread: thread.thread().clone() })
     }
 
+    fn budget(&self) -> usize {
+        self.allowance.current(FULL_BUDGET).max(SMALLEST_BUDGET)
+    }
+
     fn run(mut self, alive: &Weak<()>) {
         self.client.wake_this_thread();
         // Since when the readers have been unable to keep up.
@@ -69,15 +75,18 @@ impl Pump {
         while alive.strong_count() > 0 {
             self.client.serve_events();
             let (queued, buffered) = (self.client.queued(), in_play(&self.inboxes.lock()));
-            let full = queued > 0 && buffered >= BUDGET;
+            let full = queued > 0 && buffered >= self.budget();
             if full {
                 last_full = Instant::now();
                 turn_began.get_or_insert(last_full);
             } else {
                 self.drain(queued);
             }
+            if buffered == 0 && last_full.elapsed() > IDLE {
+                self.inboxes.lock().spare.trim();
+            }
             // Once the readers keep up, no partition has to wait for a turn.
-            let mut new_round = (queued == 0 && buffered < BUDGET / 4) || last_full.elapsed() > 2 * TURN;
+            let mut new_round = (queued == 0 && buffered < self.budget() / 4) || last_full.elapsed() > 2 * TURN;
             // Stopping a partition discards what it has in the queue, so a turn ends just after a drain if it can.
             if turn_began.take_if(|began| began.elapsed() >= if full { SLOW } else { TURN }).is_some() {
                 new_round |= self.end_turn();
@@ -123,7 +132,7 @@ impl Pump {
             let had_its_turn = starving && inbox.served.elapsed() <= 2 * TURN && is_behind(partition, inbox);
             inbox.fetching &= !inbox.is_slow && !had_its_turn;
         }
-        while set_aside(&state) > BUDGET {
+        while set_aside(&state) > self.budget() {
             let slow = state.inboxes.values_mut().filter(|inbox| inbox.is_slow);
             slow.max_by_key(|inbox| inbox.memory()).expect("some inbox holds the bytes").forget_newest();
         }

@@ -36,6 +36,10 @@ async fn service_file(path: &str) -> String {
     PathBuf::from(service(&["home"]).await.trim()).join(path).display().to_string()
 }
 
+async fn connect(stream: &Stream) -> Result<std::sync::Arc<dyn Source>, SourceError> {
+    super::connect(stream, &super::FetchBudget::new(usize::MAX)).await
+}
+
 fn unique_name() -> String {
     format!("source-test-{}", uuid::Uuid::new_v4().simple())
 }
