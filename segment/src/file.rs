@@ -18,6 +18,7 @@ use crate::column::{Column, ColumnBuilder};
 use crate::encoding::{SectionReader, SectionWriter};
 use crate::error::{Result, SegmentError};
 use crate::evolution::is_stored_alike;
+use crate::index::IndexSizes;
 use crate::layout::{Storage, StoredColumn};
 
 const MAGIC: &[u8; 8] = b"GAMAYSEG";
@@ -68,6 +69,8 @@ struct Section {
     offset: u64,
     bytes: u64,
     checksum: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    index_bytes: IndexSizes,
 }
 
 /// Takes the columns one at a time, so that only one need be in memory.
@@ -82,11 +85,11 @@ pub(crate) fn write_segment<'a>(
     let (mut footer, mut offset) = (Footer { rows: rows as u32, columns: Vec::new(), notes }, HEADER_BYTES);
     for column in columns {
         let ((stored, builder), mut section) = (column?, SectionWriter::new(out));
-        builder.write(&mut section)?;
+        let index_bytes = builder.write(&mut section)?;
         let (bytes, checksum) = section.finish();
         let (spec, build) = (&stored.spec, Some(Build::of(stored)));
         let (name, data_type, multi_value) = (spec.name.clone(), spec.data_type, spec.multi_value);
-        footer.columns.push(Section { name, data_type, multi_value, build, offset, bytes, checksum });
+        footer.columns.push(Section { name, data_type, multi_value, build, offset, bytes, checksum, index_bytes });
         offset += bytes;
     }
     let footer = serde_json::to_vec(&footer).map_err(io::Error::from)?;
@@ -161,6 +164,13 @@ impl SegmentFile {
     /// Where a column is, if the file has it.
     pub fn range_of(&self, column: &str) -> Option<Range<usize>> {
         self.sections.get(column).map(Section::range)
+    }
+
+    /// The bytes of a column's `values`, then those of each index that the footer lists.
+    pub fn sizes_of(&self, column: &str) -> Option<Vec<(String, u64)>> {
+        let Section { bytes, index_bytes, .. } = self.sections.get(column)?;
+        let values = bytes.saturating_sub(index_bytes.iter().map(|(_, bytes)| bytes).sum());
+        Some([("values".to_owned(), values)].into_iter().chain(index_bytes.iter().cloned()).collect())
     }
 
     pub fn type_of(&self, column: &str) -> Option<DataType> {

@@ -12,7 +12,7 @@ use itertools::{Either, Itertools};
 use crate::Expression;
 use crate::cells::{Cell, Cells, is_word};
 use crate::error::Result;
-use crate::index::{JsonFilter, JsonIndexBuilder};
+use crate::index::{IndexBuilder, JsonFilter, JsonIndex, JsonIndexBuilder};
 use crate::row_set::RowSet;
 use crate::segment::{Segment, SegmentBatches};
 use crate::snapshot::SegmentView;
@@ -210,7 +210,7 @@ impl Filter {
                 segment.column(*column)?.look_up(test, segment.rows())
             }
             Some(Self::Json { column, filter }) => {
-                segment.column(*column)?.json.as_ref().map(|index| filter.matching(index, segment.rows()))
+                segment.column(*column)?.index::<JsonIndex>().map(|index| filter.matching(index, segment.rows()))
             }
             _ => None,
         };
@@ -251,7 +251,7 @@ impl Filter {
             }
             Self::Json { column, filter } => {
                 let column = segment.column(*column)?;
-                if let Some(index) = &column.json {
+                if let Some(index) = column.index::<JsonIndex>() {
                     rows.intersect(&filter.matching(index, rows.capacity()));
                     return Ok(0);
                 }
@@ -287,7 +287,7 @@ fn narrow_by_expression(predicate: &dyn Expression, segment: &Segment, rows: &mu
 fn match_documents(filter: &JsonFilter, documents: &Cells) -> RowSet {
     let mut index = JsonIndexBuilder::default();
     index.extend(0, documents);
-    filter.matching(&index.freeze(), documents.rows())
+    filter.matching(&index.index(), documents.rows())
 }
 
 /// Which of an array's JSON texts match.

@@ -132,6 +132,12 @@ impl Segment {
         }
     }
 
+    /// The bytes in the file of a column's `values`, then of each of its indexes by name. Nothing is opened for it.
+    /// `None` for a consuming segment, and for a file that lacks the column.
+    pub fn column_sizes(&self, at: usize) -> Option<Vec<(String, u64)>> {
+        self.file()?.sizes_of(&self.layout.columns[at].spec.name)
+    }
+
     /// By its place in the table's schema. This may block, to fetch it.
     #[inline]
     pub fn column(&self, at: usize) -> Result<ColumnRef<'_>> {

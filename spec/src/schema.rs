@@ -159,4 +159,5 @@ pub enum Codec {
     None,
     Lz4,
     Zstd,
+    Snappy,
 }

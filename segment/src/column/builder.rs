@@ -8,9 +8,8 @@ use super::{Column, Inverted, Values, tag};
 use crate::cells::{Cells, Flat};
 use crate::encoding::{Chunks, DictionaryBuilder, NumbersBuilder, Packing, SectionWriter, StringsBuilder};
 use crate::error::Result;
-use crate::index::{BloomBuilder, JsonIndexBuilder, PostingsBuilder};
+use crate::index::{IndexBuilders, IndexSizes, PostingsBuilder};
 use crate::layout::{Storage, StoredColumn};
-use crate::row_set::RowSet;
 
 enum ValuesBuilder {
     Words(NumbersBuilder),
@@ -27,18 +26,18 @@ struct InvertedBuilder {
 pub(crate) struct ColumnBuilder {
     data_type: DataType,
     storage: Storage,
-    bloom: bool,
     rows: usize,
     widest_row: usize,
     nulls: Option<NumbersBuilder>,
     offsets: Option<NumbersBuilder>,
     values: ValuesBuilder,
     inverted: Option<InvertedBuilder>,
-    json: Option<JsonIndexBuilder>,
+    indexes: IndexBuilders,
 }
 
 impl ColumnBuilder {
-    pub fn new(StoredColumn { spec, storage, bloom }: &StoredColumn) -> Self {
+    pub fn new(stored: &StoredColumn) -> Self {
+        let StoredColumn { spec, storage, .. } = stored;
         let packing = Packing { doubles: spec.data_type == DataType::Double, sliced: spec.indexing.range };
         let values = match storage {
             Storage::Words => ValuesBuilder::Words(NumbersBuilder::new(packing)),
@@ -52,14 +51,13 @@ impl ColumnBuilder {
         Self {
             data_type: spec.data_type,
             storage: *storage,
-            bloom: *bloom,
             rows: 0,
             widest_row: 0,
             nulls: None,
             offsets: spec.multi_value.then(|| [0].into_iter().collect()),
             values,
             inverted: spec.indexing.inverted.then(inverted),
-            json: (spec.indexing.json && !spec.multi_value).then(JsonIndexBuilder::default),
+            indexes: IndexBuilders::new(stored),
         }
     }
 
@@ -106,9 +104,7 @@ impl ColumnBuilder {
                 false => inverted.postings.extend((0..cells.rows()).flat_map(of_row)),
             }
         }
-        if let Some(json) = &mut self.json {
-            json.extend(first, cells);
-        }
+        self.indexes.extend(first, cells);
         self.rows += cells.rows();
     }
 
@@ -146,8 +142,7 @@ impl ColumnBuilder {
                 ValuesBuilder::Plain(strings) => Values::Plain(strings.freeze()),
             },
             inverted: self.inverted.as_ref().map(inverted).map(Box::new),
-            json: self.json.as_ref().map(|json| Box::new(json.freeze())),
-            bloom: None,
+            indexes: self.indexes.freeze(),
         }
     }
 
@@ -161,31 +156,23 @@ impl ColumnBuilder {
         let inverted = self.inverted.as_ref().map_or(0, |InvertedBuilder { terms, postings }| {
             postings.heap_bytes() + terms.as_ref().map_or(0, DictionaryBuilder::heap_bytes)
         });
-        values + shape + inverted + self.json.as_ref().map_or(0, JsonIndexBuilder::heap_bytes)
+        values + shape + inverted + self.indexes.heap_bytes()
     }
 
     /// Read back by [`Column::from_section`].
-    pub fn write(self, out: &mut SectionWriter) -> Result<()> {
-        let bloom = self.bloom.then(|| self.bloom_filter()).transpose()?;
+    pub fn write(self, out: &mut SectionWriter) -> Result<IndexSizes> {
+        let column = self.freeze();
         out.number(self.widest_row)?;
         out.optional(self.nulls, NumbersBuilder::write)?;
         out.optional(self.offsets, NumbersBuilder::write)?;
         write_values(self.values, self.storage, out)?;
+        let start = out.len();
         out.optional(self.inverted, |inverted, out| {
             out.optional(inverted.terms, DictionaryBuilder::write)?;
             inverted.postings.write(out)
         })?;
-        out.optional(self.json, JsonIndexBuilder::write)?;
-        Ok(out.optional(bloom, BloomBuilder::write)?)
-    }
-
-    fn bloom_filter(&self) -> Result<BloomBuilder> {
-        let (column, mut bloom) = (self.freeze(), BloomBuilder::default());
-        column.for_each_batch(&RowSet::full(self.rows), |_, cells| {
-            bloom.extend(&cells);
-            Ok(())
-        })?;
-        Ok(bloom)
+        let inverted = column.inverted.is_some().then(|| ("inverted".to_owned(), out.len() - start));
+        Ok(inverted.into_iter().chain(self.indexes.write(&column, self.rows, out)?).collect())
     }
 }
 

@@ -13,7 +13,7 @@ use gamay_spec::DataType;
 use crate::cells::{Cell, Cells, Flat};
 use crate::encoding::{Chunks, Dictionary, Numbers, SectionReader, Strings};
 use crate::error::{Malformed, Result};
-use crate::index::{Bloom, JsonIndex, Postings};
+use crate::index::{self, Index, Postings};
 use crate::row_set::RowSet;
 
 /// The most that one read of one column returns, unless a single row is larger.
@@ -49,8 +49,7 @@ pub struct Column {
     offsets: Option<Numbers>,
     values: Values,
     inverted: Option<Box<Inverted>>,
-    pub(crate) json: Option<Box<JsonIndex>>,
-    bloom: Option<Bloom>,
+    indexes: Vec<Index>,
 }
 
 impl Column {
@@ -71,9 +70,13 @@ impl Column {
                 _ => return Err(Malformed("its encoding is unknown")),
             },
             inverted: from.optional(inverted)?,
-            json: from.optional(JsonIndex::read)?.map(Box::new),
-            bloom: from.optional(Bloom::read)?,
+            indexes: index::read_all(from)?,
         })
+    }
+
+    /// The index of that type, if the column has it in this segment.
+    pub(crate) fn index<T: 'static>(&self) -> Option<&T> {
+        self.indexes.iter().find_map(|index| index.downcast_ref())
     }
 
     #[inline]

@@ -9,6 +9,7 @@ use crate::cells::{Cell, Flat};
 use crate::encoding::{Dictionary, Numbers};
 use crate::error::Result;
 use crate::filter::{ValueSet, ValueTest};
+use crate::index::Bloom;
 use crate::row_set::RowSet;
 
 /// Past this many terms, a range is cheaper to scan for than to gather from postings.
@@ -32,7 +33,7 @@ impl Column {
         };
         let may_hold = |value: Cell| {
             let in_bounds = if let Cell::Word(word) = value { overlaps(word, word) } else { true };
-            in_bounds && self.bloom.as_ref().is_none_or(|bloom| bloom.may_contain(value))
+            in_bounds && self.index::<Bloom>().is_none_or(|bloom| bloom.may_contain(value))
         };
         match test {
             ValueTest::Between(low, high) => overlaps(*low, *high),

@@ -11,10 +11,12 @@ use crate::error::Malformed;
 
 const CHUNK_BYTES: usize = 32 << 10;
 const ZSTD_LEVEL: i32 = 3;
+/// By their numbers in a file.
+const CODECS: [Codec; 3] = [Codec::Lz4, Codec::Zstd, Codec::Snappy];
 
 #[derive(Clone)]
 pub(crate) struct Chunks {
-    zstd: bool,
+    codec: Codec,
     /// Into the uncompressed bytes, which are cut every `CHUNK_BYTES` wherever the values end.
     offsets: Numbers,
     chunk_ends: ScalarBuffer<u64>,
@@ -25,24 +27,27 @@ impl Chunks {
     pub fn write(strings: StringsBuilder, codec: Codec, out: &mut SectionWriter) -> io::Result<()> {
         let mut zstd = (codec == Codec::Zstd).then(|| zstd::bulk::Compressor::new(ZSTD_LEVEL)).transpose()?;
         let (mut compressed, mut chunk_ends) = (Vec::with_capacity(strings.bytes.len() / 2), Vec::new());
-        let mut scratch = vec![0; lz4_flex::block::get_maximum_output_size(CHUNK_BYTES)];
+        let mut snappy = (codec == Codec::Snappy).then(snap::raw::Encoder::new);
+        // Room for what any of the codecs makes of bytes that do not compress.
+        let mut scratch = vec![0; 2 * CHUNK_BYTES];
         for chunk in strings.bytes.chunks(CHUNK_BYTES) {
-            let len = match &mut zstd {
-                Some(zstd) => zstd.compress_to_buffer(chunk, &mut scratch[..])?,
-                None => lz4_flex::block::compress_into(chunk, &mut scratch).map_err(invalid)?,
+            let len = match (&mut zstd, &mut snappy) {
+                (_, Some(snappy)) => snappy.compress(chunk, &mut scratch)?,
+                (Some(zstd), _) => zstd.compress_to_buffer(chunk, &mut scratch[..])?,
+                (None, None) => lz4_flex::block::compress_into(chunk, &mut scratch).map_err(invalid)?,
             };
             compressed.extend_from_slice(&scratch[..len]);
             chunk_ends.push(compressed.len() as u64);
         }
-        out.number(zstd.is_some().into())?;
+        out.number(CODECS.iter().position(|&known| known == codec).expect("the column is compressed"))?;
         strings.offsets.write(out)?;
         out.slice(&chunk_ends)?;
         out.slice(&compressed)
     }
 
     pub fn read(from: &mut SectionReader) -> Result<Self, Malformed> {
-        let (zstd, offsets) = (from.number()? != 0, Numbers::read(from)?);
-        Ok(Self { zstd, offsets, chunk_ends: from.slice()?, compressed: from.slice()? })
+        let codec = *CODECS.get(from.number()?).ok_or(Malformed("its codec is unknown"))?;
+        Ok(Self { codec, offsets: Numbers::read(from)?, chunk_ends: from.slice()?, compressed: from.slice()? })
     }
 
     pub fn value_len(&self, at: usize) -> usize {
@@ -72,9 +77,10 @@ impl Chunks {
     fn decompress(&self, number: usize, chunk: &mut [u8]) -> io::Result<usize> {
         let start = number.checked_sub(1).map_or(0, |before| self.chunk_ends[before]);
         let compressed = &self.compressed[start as usize..self.chunk_ends[number] as usize];
-        match self.zstd {
-            true => zstd::bulk::decompress_to_buffer(compressed, chunk),
-            false => lz4_flex::block::decompress_into(compressed, chunk).map_err(invalid),
+        match self.codec {
+            Codec::Snappy => Ok(snap::raw::Decoder::new().decompress(compressed, chunk)?),
+            Codec::Zstd => zstd::bulk::decompress_to_buffer(compressed, chunk),
+            _ => lz4_flex::block::decompress_into(compressed, chunk).map_err(invalid),
         }
     }
 }

@@ -46,6 +46,10 @@ impl<'a> SectionWriter<'a> {
         value.map_or(Ok(()), |value| write(value, self))
     }
 
+    pub fn len(&self) -> u64 {
+        self.bytes
+    }
+
     /// The section's length and checksum.
     pub fn finish(self) -> (u64, u32) {
         (self.bytes, self.checksum.finalize())
@@ -68,6 +72,10 @@ impl SectionReader {
         let taken = ScalarBuffer::new(self.0.clone(), 0, bytes / size_of::<T>());
         self.0.advance(padded);
         Ok(taken)
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn number(&mut self) -> Result<usize, Malformed> {

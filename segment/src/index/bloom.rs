@@ -1,34 +1,34 @@
 //! A bloom filter over a sealed column, so that `=` and `IN` skip the segments that lack their values.
 
-use std::io;
-
 use arrow::buffer::ScalarBuffer;
 
-use crate::cells::{Cell, Cells};
+use super::IndexBuilder;
+use crate::cells::Cell;
+use crate::column::Column;
 use crate::encoding::{SectionReader, SectionWriter};
-use crate::error::Malformed;
+use crate::error::{Malformed, Result};
+use crate::row_set::RowSet;
 
 /// With five bits in one word for each value, about one lookup in 200 is a false hit.
 const VALUES_PER_WORD: usize = 4;
 
-#[derive(Default)]
-pub(crate) struct BloomBuilder(Vec<u32>);
+pub(super) struct BloomBuilder;
 
-impl BloomBuilder {
-    pub fn extend(&mut self, cells: &Cells) {
-        let values = (0..cells.rows()).flat_map(|row| cells.span(row));
-        self.0.extend(values.map(|at| hash(cells.values.get(at))));
-    }
-
-    pub fn write(mut self, out: &mut SectionWriter) -> io::Result<()> {
-        self.0.sort_unstable();
-        self.0.dedup();
-        let mut words = vec![0u64; self.0.len() / VALUES_PER_WORD + 1];
-        for &hash in &self.0 {
+impl IndexBuilder for BloomBuilder {
+    fn write(self: Box<Self>, column: &Column, rows: usize, out: &mut SectionWriter) -> Result<()> {
+        let mut hashes = Vec::new();
+        column.for_each_batch(&RowSet::full(rows), |_, cells| {
+            hashes.extend((0..cells.rows()).flat_map(|row| cells.span(row)).map(|at| hash(cells.values.get(at))));
+            Ok(())
+        })?;
+        hashes.sort_unstable();
+        hashes.dedup();
+        let mut words = vec![0u64; hashes.len() / VALUES_PER_WORD + 1];
+        for hash in hashes {
             let (word, bits) = locate(hash, words.len());
             words[word] |= bits;
         }
-        out.slice(&words)
+        Ok(out.slice(&words)?)
     }
 }
 

@@ -37,7 +37,7 @@ const KINDS: [(&str, Kind); 11] = [
 /// Those without a codec of ours are stored with the default one.
 const CODECS: [(&str, Option<Codec>); 12] = [
     ("LZ4", Some(Codec::Lz4)),
-    ("SNAPPY", Some(Codec::Lz4)),
+    ("SNAPPY", Some(Codec::Snappy)),
     ("ZSTANDARD", Some(Codec::Zstd)),
     ("GZIP", Some(Codec::Zstd)),
     ("PASS_THROUGH", Some(Codec::None)),
@@ -150,7 +150,7 @@ fn read_field_encoding<'a>(field: &Node<'a>, column: &mut Column) -> Result<Opti
 fn read_codec(node: &Node) -> Result<Option<Codec>> {
     let codec = node.choice(&CODECS)?;
     if codec.is_none() {
-        node.ignore("raw columns are compressed with LZ4 unless ZSTANDARD or PASS_THROUGH is chosen");
+        node.ignore("raw columns are compressed with LZ4 unless ZSTANDARD, SNAPPY or PASS_THROUGH is chosen");
     }
     Ok(codec)
 }

@@ -47,7 +47,7 @@ fn pool(data_type: DataType) -> ArrayRef {
     cast(&values, &data_type.arrow()).unwrap()
 }
 
-fn indexings() -> [Indexing; 7] {
+fn indexings() -> [Indexing; 8] {
     let plain = Indexing::default;
     [
         plain(),
@@ -55,6 +55,7 @@ fn indexings() -> [Indexing; 7] {
         Indexing { range: true, ..plain() },
         Indexing { bloom: true, raw: Some(Codec::None), ..plain() },
         Indexing { raw: Some(Codec::Lz4), ..plain() },
+        Indexing { raw: Some(Codec::Snappy), ..plain() },
         Indexing { raw: Some(Codec::Zstd), bloom: true, range: true, ..plain() },
         Indexing { inverted: true, range: true, bloom: true, ..plain() },
     ]

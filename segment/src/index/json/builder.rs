@@ -1,12 +1,12 @@
 //! Adds documents to a JSON index: first all their leaves are listed, then interned and posted in tight loops.
 
-use std::io;
-
 use super::cursor::Cursor;
 use super::{JsonIndex, ROOT, path_entry, push_path};
 use crate::cells::{Cell, Cells};
+use crate::column::Column;
 use crate::encoding::{DictionaryBuilder, NumbersBuilder, SectionWriter};
-use crate::index::PostingsBuilder;
+use crate::error::Result;
+use crate::index::{Index, IndexBuilder, PostingsBuilder};
 
 const MAX_DEPTH: usize = 256;
 
@@ -20,8 +20,20 @@ pub(crate) struct JsonIndexBuilder {
 }
 
 impl JsonIndexBuilder {
+    pub fn index(&self) -> JsonIndex {
+        JsonIndex {
+            paths: self.paths.dictionary.freeze(),
+            terms: self.terms.freeze(),
+            postings: self.postings.freeze(),
+            parents: self.parents.freeze(),
+            positions: self.positions.freeze(),
+        }
+    }
+}
+
+impl IndexBuilder for JsonIndexBuilder {
     /// Text that is not JSON adds nothing.
-    pub fn extend(&mut self, first_row: u32, documents: &Cells) {
+    fn extend(&mut self, first_row: u32, documents: &Cells) {
         let mut walk = Walk {
             paths: &mut self.paths,
             first_element: self.parents.len(),
@@ -43,28 +55,22 @@ impl JsonIndexBuilder {
         self.positions.extend(&walk.positions);
     }
 
-    pub fn freeze(&self) -> JsonIndex {
-        JsonIndex {
-            paths: self.paths.dictionary.freeze(),
-            terms: self.terms.freeze(),
-            postings: self.postings.freeze(),
-            parents: self.parents.freeze(),
-            positions: self.positions.freeze(),
-        }
+    fn freeze(&self) -> Option<Index> {
+        Some(Box::new(self.index()))
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let paths = 2 * self.paths.dictionary.heap_bytes() + self.paths.nodes.capacity() * size_of::<Node>();
         let elements = self.parents.heap_bytes() + self.positions.heap_bytes();
         paths + elements + self.terms.heap_bytes() + self.postings.heap_bytes()
     }
 
-    pub fn write(self, out: &mut SectionWriter) -> io::Result<()> {
+    fn write(self: Box<Self>, _: &Column, _: usize, out: &mut SectionWriter) -> Result<()> {
         self.paths.dictionary.write(out)?;
         self.terms.write(out)?;
         self.postings.write(out)?;
         self.parents.write(out)?;
-        self.positions.write(out)
+        Ok(self.positions.write(out)?)
     }
 }
 

@@ -67,7 +67,7 @@ fn every_spelling_of_an_index() {
         (json!({"noDictionaryColumns": ["city"]}), json!({}), raw(Codec::Lz4)),
         (json!({"noDictionaryConfig": {"city": "GZIP"}}), json!({"encodingType": "RAW"}), raw(Codec::Zstd)),
         (json!({"noDictionaryColumns": ["city"]}), json!({"compressionCodec": "ZSTANDARD"}), raw(Codec::Zstd)),
-        (json!({}), json!({"encodingType": "RAW", "compressionCodec": "SNAPPY"}), raw(Codec::Lz4)),
+        (json!({}), json!({"encodingType": "RAW", "compressionCodec": "SNAPPY"}), raw(Codec::Snappy)),
         (json!({}), json!({"compressionCodec": "ZSTANDARD"}), none()),
         (
             json!({}),
