@@ -11,6 +11,7 @@
 //!
 //! Every mailbox is bounded: messages go by `send` or `try_send`, never by `do_send`.
 
+mod access;
 mod error;
 mod hybrid;
 mod memory;
@@ -25,6 +26,7 @@ mod storage;
 mod system_tables;
 mod table;
 
+pub use access::{Caller, Denied, EVERYTHING, Right, Rights};
 pub use error::{ErrorKind, NodeError, Result};
 pub use gamay_stream_plugins::files::FileOptions;
 pub use hybrid::TimeBoundary;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dashmap::DashMap;
 use gamay_query::{Engine, Limits};
@@ -29,6 +30,8 @@ pub struct NodeOptions {
     pub memory_bytes: usize,
     /// For local copies of a remote deep store's files.
     pub cache_bytes: u64,
+    /// Queries that take this long are logged.
+    pub slow_query: Option<Duration>,
 }
 
 /// What a table's actors need of their node.
@@ -94,7 +97,7 @@ pub struct Node {
 impl Node {
     /// Call it inside an actix system. It returns once every table has recovered or shows why it has not.
     pub async fn open(options: NodeOptions) -> Result<Self> {
-        let NodeOptions { data_dir, deep_store, memory_bytes, cache_bytes } = options;
+        let NodeOptions { data_dir, deep_store, memory_bytes, cache_bytes, slow_query } = options;
         std::fs::create_dir_all(&data_dir).map_err(NodeError::file(&data_dir))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let catalog = Catalog::open(&data_dir)?;
@@ -120,7 +123,7 @@ impl Node {
         let registrar = Registrar::new(services.clone(), registry.clone());
         let registrar = Serial::start(&services.threads.control, registrar, CancellationToken::new());
         registrar.ask(registrar::Load).await?;
-        Ok(Self { services, registry, engine, query_log: Arc::default(), registrar })
+        Ok(Self { services, registry, engine, query_log: Arc::new(QueryLog::new(slow_query)), registrar })
     }
 
     /// Commits every table, so that the next start has nothing to read again.

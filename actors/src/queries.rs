@@ -13,12 +13,14 @@ use actix::{Actor, Addr, Context, Handler, Message};
 use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
-use gamay_query::{Catalog, Description, ErrorCode, Progress, QueryError, Request, Response, ResultSchema, Running};
+use gamay_query::{Description, ErrorCode, Progress, QueryError, Request, Response, ResultSchema, Running};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
+use crate::access::Caller;
 use crate::node::Node;
 use crate::query_log::{Ending, LoggedQuery};
+use crate::system_tables::View;
 
 const MOST_RUNNING_QUERIES: usize = 2048;
 const MAILBOX_CAPACITY: usize = 256;
@@ -34,11 +36,11 @@ pub struct Queries {
 
 impl Queries {
     pub(crate) fn start(node: Node) -> Self {
-        Self { actor: QueryActor { catalog: Arc::new(node.clone()), node: node.clone() }.start(), node }
+        Self { actor: QueryActor { node: node.clone() }.start(), node }
     }
 
     /// Pinot's whole reply. `interface` labels the query in metrics and in `system.queries`.
-    pub async fn json(&self, request: Request, interface: &'static str) -> Response {
+    pub async fn json(&self, request: Request, caller: &Caller, interface: &'static str) -> Response {
         let (sender, reply) = oneshot::channel();
         let read: Reader = Box::new(|started, mut ticket| {
             Box::pin(async move {
@@ -50,12 +52,17 @@ impl Queries {
                 _ = sender.send(response);
             })
         });
-        let reply = self.run(request, interface, read, reply).await;
+        let reply = self.run(request, caller.clone(), interface, read, reply).await;
         reply.map_or_else(|error| Response::failed(error, 0), |(response, _)| response)
     }
 
     /// The result in batches, computed no faster than they are read.
-    pub async fn stream(&self, request: Request, interface: &'static str) -> Result<QueryStream, QueryError> {
+    pub async fn stream(
+        &self,
+        request: Request,
+        caller: &Caller,
+        interface: &'static str,
+    ) -> Result<QueryStream, QueryError> {
         let ((sender, reply), (results, batches)) = (oneshot::channel(), mpsc::channel(2));
         let read: Reader = Box::new(|started, mut ticket| {
             Box::pin(async move {
@@ -70,26 +77,26 @@ impl Queries {
                 _ = results.send(error.map_or(Ok(None), Err)).await;
             })
         });
-        let ((id, start), task) = self.run(request, interface, read, reply).await?;
+        let ((id, start), task) = self.run(request, caller.clone(), interface, read, reply).await?;
         start.map(|(schema, progress)| QueryStream { id, schema, progress, batches: Some(batches), _task: task })
     }
 
     /// What a query would take and give, without running it.
-    pub async fn describe(&self, request: Request) -> Result<Description, QueryError> {
-        let node = self.node.clone();
-        let describe =
-            async move { node.engine.describe(&(Arc::new(node.clone()) as Arc<dyn Catalog>), request).await };
+    pub async fn describe(&self, request: Request, caller: &Caller) -> Result<Description, QueryError> {
+        let (engine, catalog) = (self.node.engine.clone(), View::catalog(self.node.clone(), caller.clone()));
+        let describe = async move { engine.describe(&catalog, request).await };
         self.node.engine.runtime().spawn(describe).await.map_err(|_| interrupted())?
     }
 
     async fn run<T>(
         &self,
         request: Request,
+        caller: Caller,
         interface: &'static str,
         read: Reader,
         reply: oneshot::Receiver<T>,
     ) -> Result<(T, Task), QueryError> {
-        let task = self.actor.send(Run { request, interface, read }).await.map_err(|_| interrupted())??;
+        let task = self.actor.send(Run { request, caller, interface, read }).await.map_err(|_| interrupted())??;
         Ok((reply.await.map_err(|_| interrupted())?, task))
     }
 }
@@ -175,7 +182,9 @@ impl Ticket {
             self.node.query_log.running.fetch_sub(1, Ordering::Relaxed);
             metrics.query_seconds.with_label_values(&[query.interface, outcome]).observe(elapsed.as_secs_f64());
             metrics.query_cpu_seconds.with_label_values(&[query.interface]).inc_by(query.stats().cpu.as_secs_f64());
-            Ending { outcome, elapsed, rows, error: error.map(QueryError::to_string) }
+            let end = Ending { outcome, elapsed, rows, error: error.map(QueryError::to_string) };
+            self.node.query_log.report_if_slow(query, &end);
+            end
         });
     }
 }
@@ -190,6 +199,7 @@ type Reader = Box<dyn FnOnce(Result<Running, QueryError>, Ticket) -> BoxFuture<'
 
 struct Run {
     request: Request,
+    caller: Caller,
     interface: &'static str,
     read: Reader,
 }
@@ -200,7 +210,6 @@ impl Message for Run {
 
 struct QueryActor {
     node: Node,
-    catalog: Arc<dyn Catalog>,
 }
 
 impl Actor for QueryActor {
@@ -214,10 +223,10 @@ impl Actor for QueryActor {
 impl Handler<Run> for QueryActor {
     type Result = Result<Task, QueryError>;
 
-    fn handle(&mut self, Run { request, interface, read }: Run, _: &mut Context<Self>) -> Self::Result {
-        let (log, catalog) = (&self.node.query_log, self.catalog.clone());
+    fn handle(&mut self, Run { request, caller, interface, read }: Run, _: &mut Context<Self>) -> Self::Result {
+        let (log, catalog) = (&self.node.query_log, View::catalog(self.node.clone(), caller.clone()));
         let others = log.running.fetch_add(1, Ordering::Relaxed);
-        let mut ticket = Ticket { node: self.node.clone(), query: log.begin(&request.sql, interface) };
+        let mut ticket = Ticket { node: self.node.clone(), query: log.begin(&request.sql, caller, interface) };
         if others >= MOST_RUNNING_QUERIES {
             let message = format!("{MOST_RUNNING_QUERIES} queries are running, which is the limit; try again");
             let error = QueryError::new(ErrorCode::Quota, message);

@@ -8,12 +8,15 @@ use std::time::{Duration, Instant};
 use gamay_query::{Progress, QueryStats};
 use parking_lot::Mutex;
 
+use crate::access::Caller;
+
 const KEPT_QUERIES: usize = 1000;
 const KEPT_SQL_BYTES: usize = 16 << 10;
 
 pub(crate) struct LoggedQuery {
     pub id: u64,
     pub sql: String,
+    pub caller: Caller,
     pub interface: &'static str,
     pub started_ms: i64,
     pub started: Instant,
@@ -40,14 +43,20 @@ pub(crate) struct QueryLog {
     last_id: AtomicU64,
     pub running: AtomicUsize,
     queries: Mutex<VecDeque<Arc<LoggedQuery>>>,
+    slow: Option<Duration>,
 }
 
 impl QueryLog {
-    pub fn begin(&self, sql: &str, interface: &'static str) -> Arc<LoggedQuery> {
+    pub fn new(slow: Option<Duration>) -> Self {
+        Self { slow, ..Self::default() }
+    }
+
+    pub fn begin(&self, sql: &str, caller: Caller, interface: &'static str) -> Arc<LoggedQuery> {
         let kept = &sql[..sql.floor_char_boundary(KEPT_SQL_BYTES)];
         let query = Arc::new(LoggedQuery {
             id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
             sql: if kept.len() < sql.len() { format!("{kept}…") } else { kept.to_owned() },
+            caller,
             interface,
             started_ms: chrono::Utc::now().timestamp_millis(),
             started: Instant::now(),
@@ -62,6 +71,27 @@ impl QueryLog {
         }
         queries.push_back(query.clone());
         query
+    }
+
+    pub fn report_if_slow(&self, query: &LoggedQuery, end: &Ending) {
+        if self.slow.is_none_or(|slow| end.elapsed < slow) {
+            return;
+        }
+        let (stats, millis) = (query.stats(), |time: Duration| time.as_micros() as f64 / 1e3);
+        tracing::warn!(
+            target: "gamay::slow_query",
+            id = query.id,
+            user = query.caller.name(),
+            interface = query.interface,
+            outcome = end.outcome,
+            elapsed_ms = millis(end.elapsed),
+            cpu_ms = millis(stats.cpu),
+            rows = end.rows,
+            docs_scanned = stats.scan.num_docs_scanned.load(Ordering::Relaxed),
+            error = end.error.as_deref(),
+            sql = query.sql.as_str(),
+            "slow query"
+        );
     }
 
     pub fn queries(&self) -> Vec<Arc<LoggedQuery>> {

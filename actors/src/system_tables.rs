@@ -10,22 +10,26 @@ use gamay_query::{Catalog, ErrorCode, QueryError, ScalarValue};
 use gamay_segment::{Group, KeySet, Part, SegmentError, Snapshot, rejects_layout, system_table};
 use gamay_spec::{self as spec, Column, DataType};
 
+use crate::access::{Caller, Denied, EVERYTHING, Right};
 use crate::hybrid::Hybrid;
 use crate::node::Node;
+use crate::table::Table;
 
 type Rows = Vec<Vec<ScalarValue>>;
 
 enum Content {
     Rejects,
+    Queries,
+    /// A row is shown to those who may read the table in its `table_name`.
     Computed(fn(&Node) -> Rows),
 }
 
 static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new(|| {
     use DataType::{Boolean, Double, Long, String as Text, Timestamp};
-    let table = |name, columns: &[(&str, DataType)], rows| {
-        let columns = columns.iter().map(|&(name, data_type)| Column::new(name, data_type)).collect();
-        (Arc::new(system_table(name, columns)), Content::Computed(rows))
+    let spec = |name, columns: &[(&str, DataType)]| {
+        Arc::new(system_table(name, columns.iter().map(|&(name, data_type)| Column::new(name, data_type)).collect()))
     };
+    let table = |name, columns: &[(&str, DataType)], rows| (spec(name, columns), Content::Computed(rows));
     let partition_columns = [
         ("table_name", Text),
         ("stream", Text),
@@ -51,6 +55,7 @@ static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new
         ("docs_scanned", Long),
         ("entries_scanned_in_filter", Long),
         ("error", Text),
+        ("user_name", Text),
     ];
     let segment_columns = [
         ("table_name", Text),
@@ -64,7 +69,7 @@ static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new
     ];
     [
         table("partitions", &partition_columns, partitions),
-        table("queries", &query_columns, queries),
+        (spec("queries", &query_columns), Content::Queries),
         (rejects_layout().table.clone(), Content::Rejects),
         table("segments", &segment_columns, segments),
     ]
@@ -104,8 +109,11 @@ fn partitions(node: &Node) -> Rows {
     rows.collect()
 }
 
-fn queries(node: &Node) -> Rows {
-    let rows = node.query_log.queries().into_iter().map(|query| {
+/// SQL holds values, so only the node's admins see that of others.
+fn queries(View { node, caller }: &View) -> Rows {
+    let sees_all = caller.may(Right::Admin, EVERYTHING);
+    let seen = node.query_log.queries().into_iter().filter(|query| sees_all || query.caller.name() == caller.name());
+    let rows = seen.map(|query| {
         let (stats, end) = (query.stats(), query.end.get());
         vec![
             long(query.id),
@@ -119,6 +127,7 @@ fn queries(node: &Node) -> Rows {
             long(stats.scan.num_docs_scanned.load(Ordering::Relaxed)),
             long(stats.scan.num_entries_scanned_in_filter.load(Ordering::Relaxed)),
             text(end.and_then(|end| end.error.clone())),
+            text(query.caller.name().map(str::to_owned)),
         ]
     });
     rows.collect()
@@ -139,8 +148,19 @@ fn segments(node: &Node) -> Rows {
 }
 
 struct SystemTable {
-    node: Node,
+    view: View,
     table: &'static (Arc<spec::Table>, Content),
+}
+
+impl SystemTable {
+    fn readable(&self, mut rows: Rows) -> Rows {
+        let at = self.table.0.columns.iter().position(|column| column.name == "table_name");
+        rows.retain(|row| {
+            let table = at.and_then(|at| row[at].try_as_str().flatten());
+            self.view.caller.may(Right::Read, table.unwrap_or(EVERYTHING))
+        });
+        rows
+    }
 }
 
 impl TableData for SystemTable {
@@ -149,14 +169,18 @@ impl TableData for SystemTable {
     }
 
     fn pin(&self, _: Option<&KeySet>) -> Result<Snapshot, SegmentError> {
-        let Content::Computed(compute) = self.table.1 else {
-            let mut all = Snapshot::default();
-            for group in self.node.tables().iter().filter_map(|table| table.serving().ok()) {
-                all.segments.append(&mut group.snapshot(Part::Rejects)?.segments);
+        let View { node, caller } = &self.view;
+        let rows = match self.table.1 {
+            Content::Computed(compute) => self.readable(compute(node)),
+            Content::Queries => queries(&self.view),
+            Content::Rejects => {
+                let mut all = Snapshot::default();
+                for group in node.tables_read_by(caller).iter().filter_map(|table| table.serving().ok()) {
+                    all.segments.append(&mut group.snapshot(Part::Rejects)?.segments);
+                }
+                return Ok(all);
             }
-            return Ok(all);
         };
-        let rows = compute(&self.node);
         let column = |(at, column): (usize, &Column)| {
             ScalarValue::iter_to_array(rows.iter().map(|row| row[at].clone()))
                 .unwrap_or_else(|_| new_empty_array(&column.arrow_type()))
@@ -182,25 +206,47 @@ impl Node {
     pub fn system_tables(&self) -> impl Iterator<Item = Arc<spec::Table>> {
         SYSTEM_TABLES.iter().map(|(table, _)| table.clone())
     }
+
+    pub fn tables_read_by(&self, caller: &Caller) -> Vec<Arc<Table>> {
+        self.tables().into_iter().filter(|table| caller.may(Right::Read, &table.spec().name)).collect()
+    }
 }
 
-impl Catalog for Node {
+/// The node as one caller may see it. Every table that a query names, however it does so, is found here.
+#[derive(Clone)]
+pub(crate) struct View {
+    node: Node,
+    caller: Caller,
+}
+
+impl View {
+    pub fn catalog(node: Node, caller: Caller) -> Arc<dyn Catalog> {
+        Arc::new(Self { node, caller })
+    }
+}
+
+impl Catalog for View {
     fn table(&self, name: &str) -> Result<Option<Arc<dyn TableData>>, QueryError> {
         if let Some((_, name)) = name.split_once('.').filter(|(schema, _)| schema.eq_ignore_ascii_case("system")) {
             let table = SYSTEM_TABLES.iter().find(|(table, _)| table.name.eq_ignore_ascii_case(name));
-            return Ok(table.map(|table| Arc::new(SystemTable { node: self.clone(), table }) as _));
+            return Ok(table.map(|table| Arc::new(SystemTable { view: self.clone(), table }) as _));
         }
-        let data = match self.registry.tables_named(name).as_deref() {
+        let denied = |denied: Denied| QueryError::new(ErrorCode::AccessDenied, denied.to_string());
+        self.caller.require(Right::Read, name).map_err(denied)?;
+        let data = match self.node.registry.tables_named(name).as_deref() {
             Ok([table]) => table.serving().map(|group| Arc::new(UserTable(group)) as _),
-            Ok([offline, realtime]) => Hybrid::of(&self.registry, offline, realtime).map(|both| Arc::new(both) as _),
+            Ok([offline, realtime]) => {
+                Hybrid::of(&self.node.registry, offline, realtime).map(|both| Arc::new(both) as _)
+            }
             _ => return Ok(None),
         };
         data.map(Some).map_err(|error| QueryError::new(ErrorCode::Unavailable, error.to_string()))
     }
 
     fn table_names(&self) -> Vec<String> {
-        let system = self.system_tables().map(|table| format!("system.{}", table.name));
-        let mut names: Vec<_> = self.tables().iter().map(|table| table.spec().name.clone()).chain(system).collect();
+        let system = self.node.system_tables().map(|table| format!("system.{}", table.name));
+        let own = self.node.tables_read_by(&self.caller);
+        let mut names: Vec<_> = own.iter().map(|table| table.spec().name.clone()).chain(system).collect();
         names.dedup();
         names
     }

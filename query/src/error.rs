@@ -16,6 +16,7 @@ use crate::result_schema::pinot_name;
 pub enum ErrorCode {
     Request = 100,
     Parse = 150,
+    AccessDenied = 180,
     NoSuchTable = 190,
     Execution = 200,
     ResourceLimit = 245,

@@ -2,9 +2,14 @@
 
 mod allocator;
 mod cli;
+mod credentials;
+mod exposure;
 mod grpc;
+mod health;
 mod http;
+mod logging;
 mod serve;
+mod tls;
 
 use std::io;
 use std::process::ExitCode;

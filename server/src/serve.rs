@@ -1,9 +1,9 @@
 //! Starts a node with its interfaces, and stops them in order.
 
-use std::io::{self, IsTerminal};
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
-use std::{fs, process};
+use std::time::Duration;
+use std::{fs, io, process};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -14,8 +14,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
-use tracing_subscriber::EnvFilter;
 
+use crate::exposure::{ExposureOptions, Protection};
+use crate::health::Health;
+use crate::logging::LogOptions;
 use crate::{grpc, http};
 
 const ADDRESSES_FILE: &str = "addresses.json";
@@ -26,27 +28,29 @@ pub struct ServeOptions {
     /// Where commits are kept: a folder, or an s3://, gs:// or az:// URL [default: DIR/deep-store]
     #[arg(long, env = "GAMAY_DEEP_STORE", value_name = "URL", hide_env_values = true)]
     deep_store: Option<String>,
-    /// The address of the HTTP API; port 0 takes a free one
-    #[arg(long, env = "GAMAY_HTTP", value_name = "HOST:PORT", default_value = "127.0.0.1:9000")]
-    http: String,
-    /// The address of gRPC and Flight SQL; port 0 takes a free one
-    #[arg(long, env = "GAMAY_GRPC", value_name = "HOST:PORT", default_value = "127.0.0.1:8090")]
-    grpc: String,
     /// Memory for tables and queries, such as 4GiB [default: half of the machine's or the container's]
     #[arg(long, env = "GAMAY_MEMORY", value_name = "SIZE", value_parser = size)]
     memory: Option<u64>,
     /// Disk space for local copies of a remote deep store's segments
     #[arg(long, env = "GAMAY_CACHE", value_name = "SIZE", value_parser = size, default_value = "100GiB")]
     cache: u64,
-    /// What to log: a level such as `debug`, or a filter such as `warn,gamay_actors=debug`
-    #[arg(long, env = "GAMAY_LOG", value_name = "FILTER")]
-    log: Option<String>,
+    /// How long to go on serving after a signal to stop, while readiness fails, such as 10s
+    #[arg(long, env = "GAMAY_STOP_DELAY", value_name = "TIME", value_parser = duration, default_value = "0s")]
+    stop_delay: Duration,
+    #[command(flatten)]
+    exposure: ExposureOptions,
+    #[command(flatten)]
+    logging: LogOptions,
+    /// Log each query that takes this long, such as 500ms
+    #[arg(long, env = "GAMAY_SLOW_QUERY", value_name = "TIME", value_parser = duration, help_heading = "Logging")]
+    slow_query: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Addresses {
     pub http: SocketAddr,
     pub grpc: SocketAddr,
+    pub tls: bool,
 }
 
 /// Serves until a signal comes or `beside`, which starts once the node is ready, ends.
@@ -56,12 +60,7 @@ pub fn run(
     default_log_level: &str,
     beside: impl AsyncFnOnce(Addresses) -> Result<()>,
 ) -> Result<()> {
-    let filter = options.log.clone().unwrap_or_else(|| format!("warn,gamay={default_log_level}"));
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_new(filter).context("--log is no level or filter")?)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
+    options.logging.start(default_log_level)?;
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         warn!(%error, "cannot raise the limit on open files");
     }
@@ -74,11 +73,14 @@ async fn serve(
     beside: impl AsyncFnOnce(Addresses) -> Result<()>,
 ) -> Result<()> {
     // Opening the node fences the deep store's last owner, so a taken port must fail before that.
-    let (http_listener, grpc_listener) = (bind(&options.http, "--http")?, bind(&options.grpc, "--grpc")?);
-    let addresses = Addresses { http: http_listener.local_addr()?, grpc: grpc_listener.local_addr()? };
-    if !(addresses.http.ip().is_loopback() && addresses.grpc.ip().is_loopback()) {
-        warn!("listening beyond loopback with no authentication: whoever can connect can read and drop tables");
-    }
+    let (listeners, protection) = options.exposure.listen()?;
+    let (http, grpc) = (listeners.http.local_addr()?, listeners.grpc.local_addr()?);
+    let addresses = Addresses { http, grpc, tls: protection.tls.is_some() };
+    let (health, stop) = (Health::default(), CancellationToken::new());
+    let http = http::serve(health.clone(), listeners.http, protection.clone())?;
+    let (http_handle, http) = (http.handle(), actix::spawn(http));
+    let grpc = spawn_grpc(health.clone(), listeners.grpc, protection, stop.clone());
+    info!(http = %addresses.http, grpc = %addresses.grpc, tls = addresses.tls, "recovering");
 
     let memory_bytes = match options.memory {
         Some(bytes) => bytes,
@@ -89,15 +91,13 @@ async fn serve(
         deep_store: options.deep_store,
         memory_bytes: memory_bytes.try_into()?,
         cache_bytes: options.cache,
+        slow_query: options.slow_query,
     })
     .await?;
     tokio::spawn(crate::allocator::release_periodically());
 
     let mut signals = StopSignals::listen()?;
-    let stop = CancellationToken::new();
-    let http = http::serve(node.clone(), http_listener)?;
-    let (http_handle, http) = (http.handle(), actix::spawn(http));
-    let grpc = spawn_grpc(node.clone(), grpc_listener, stop.clone());
+    health.set_recovered(node.clone());
     let addresses_file = data_dir.join(ADDRESSES_FILE);
     publish(addresses, &addresses_file).with_context(|| format!("cannot write {}", addresses_file.display()))?;
     info!(http = %addresses.http, grpc = %addresses.grpc, memory = %ByteSize(memory_bytes), "ready");
@@ -106,12 +106,14 @@ async fn serve(
         () = signals.next() => Ok(()),
         outcome = beside(addresses) => outcome,
     };
+    health.set_stopping();
     info!("stopping: finishing requests, then committing");
     actix::spawn(async move {
         signals.next().await;
         warn!("stopping at once: the next start reads again what was not committed");
         process::exit(1);
     });
+    tokio::time::sleep(options.stop_delay).await;
     stop.cancel();
     let ((), http, grpc) = tokio::join!(http_handle.stop(true), http, grpc);
     fs::remove_file(addresses_file).ok();
@@ -123,16 +125,17 @@ async fn serve(
 }
 
 /// gRPC has a thread to itself.
-fn spawn_grpc(node: Node, listener: TcpListener, stop: CancellationToken) -> oneshot::Receiver<Result<()>> {
+fn spawn_grpc(
+    health: Health,
+    listener: TcpListener,
+    protection: Protection,
+    stop: CancellationToken,
+) -> oneshot::Receiver<Result<()>> {
     let (outcome, ended) = oneshot::channel();
     actix::Arbiter::new().spawn_fn(|| {
-        actix::spawn(async { outcome.send(grpc::serve(node, listener, stop.cancelled_owned()).await) });
+        actix::spawn(async { outcome.send(grpc::serve(health, listener, protection, stop.cancelled_owned()).await) });
     });
     ended
-}
-
-fn bind(address: &str, flag: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).with_context(|| format!("cannot listen on `{address}` (choose another with {flag})"))
 }
 
 /// Whoever waits for the file never sees half of it.
@@ -146,6 +149,14 @@ fn size(text: &str) -> Result<u64> {
     let size: ByteSize = text.parse().map_err(anyhow::Error::msg)?;
     ensure!(size >= SMALLEST_SIZE, "that is only {size}; give a unit, as in 4GiB");
     Ok(size.as_u64())
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    let parsed = match text.strip_suffix("ms") {
+        Some(millis) => millis.parse().ok().map(Duration::from_millis),
+        None => gamay_spec::time::parse_period(text),
+    };
+    parsed.context("give a time with its unit, as in 500ms, 10s or 2m")
 }
 
 /// The machine's memory, or the limit of this process's cgroup.

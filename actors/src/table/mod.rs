@@ -129,6 +129,11 @@ impl Table {
         self.shared.serving.load_full().ok_or_else(|| self.shared.not_running())
     }
 
+    /// Whether it has rows to show. A table whose stream is down still has.
+    pub fn can_answer(&self) -> bool {
+        self.serving().is_ok()
+    }
+
     pub fn spec(&self) -> Arc<gamay_spec::Table> {
         self.definition().spec.clone()
     }

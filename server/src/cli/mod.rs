@@ -11,10 +11,12 @@ mod sql;
 mod statements;
 mod table;
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
+use self::client::Login;
 use crate::serve::{self, ServeOptions};
 
 /// Streaming upserts, queried in SQL.
@@ -28,6 +30,8 @@ pub enum Command {
         data_dir: Option<PathBuf>,
         #[command(flatten)]
         options: ServeOptions,
+        #[command(flatten)]
+        login: Login,
     },
     /// Run the server
     Serve {
@@ -45,17 +49,25 @@ pub enum Command {
     Import(Box<import::Import>),
     /// Write a table or a query's rows to a file
     Export(export::Export),
+    /// Print the script that completes gamay's commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Quickstart { data_dir, options } => quickstart::run(data_dir, options),
+            Self::Quickstart { data_dir, options, login } => quickstart::run(data_dir, options, login),
             Self::Serve { data_dir, options } => serve::run(&data_dir, options, "info", |_| std::future::pending()),
             Self::Sql(command) => command.run(),
             Self::Table(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Export(command) => command.run(),
+            Self::Completions { shell } => {
+                // The generator panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "gamay", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
         }
     }
 }

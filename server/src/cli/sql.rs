@@ -30,7 +30,7 @@ pub struct Sql {
 
 impl Sql {
     pub fn run(self) -> Result<()> {
-        let client = self.connection.server;
+        let client = self.connection.client()?;
         let text = match self.query {
             Some(text) => text,
             None if io::stdin().is_terminal() => return shell::run(&client, self.format),

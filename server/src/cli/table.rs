@@ -80,7 +80,7 @@ fn assignment(text: &str) -> Result<(String, String)> {
 
 impl Table {
     pub fn run(self) -> Result<()> {
-        let client = &self.connection.server;
+        let client = &self.connection.client()?;
         match self.action {
             Action::Add(files) => files.read()?.create(client)?.print(),
             Action::Update(files) => files.read()?.update(client)?.print(),

@@ -1,6 +1,8 @@
 //! The gRPC port: Gamay's query service, Pinot's broker service, Arrow Flight SQL, health and reflection.
 
 mod flight;
+mod guard;
+mod health;
 mod messages;
 mod pinot;
 mod query;
@@ -10,14 +12,18 @@ use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::FutureExt;
-use gamay_actors::Node;
 use gamay_query::MAX_SQL_BYTES;
-use tonic::transport::Server;
+use tonic::server::NamedService;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Server, ServerTlsConfig};
 
 use self::flight::FlightSql;
+use self::guard::{Backend, Need};
 use self::pinot::{Broker, PinotQueryBrokerServer};
 use self::query::{QueryServiceServer, Rows};
+use crate::exposure::Protection;
+use crate::health::Health;
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
@@ -30,38 +36,47 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// How long calls may go on after shutdown begins. A health watch or a stalled reader would never end.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
+/// A client that connects and stays silent must not hold its socket for good.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+const QUERY_SERVICES: [&str; 3] =
+    [QueryServiceServer::<Rows>::NAME, PinotQueryBrokerServer::<Broker>::NAME, FlightServiceServer::<FlightSql>::NAME];
+
 /// Serves until `shutdown`. Call it on an actix arbiter.
 pub async fn serve(
-    node: Node,
+    health: Health,
     listener: std::net::TcpListener,
+    Protection { credentials, tls, .. }: Protection,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
     listener.set_nonblocking(true)?;
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
 
-    let (health, health_service) = tonic_health::server::health_reporter();
-    health.set_serving::<QueryServiceServer<Rows>>().await;
-    health.set_serving::<PinotQueryBrokerServer<Broker>>().await;
-    health.set_serving::<FlightServiceServer<FlightSql>>().await;
+    let (reporter, health_service) = tonic_health::server::health_reporter();
+    health::report(health.clone(), reporter, &QUERY_SERVICES).await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
 
-    let queries = node.queries();
-    let rows = QueryServiceServer::new(Rows { queries: queries.clone() });
-    let broker = PinotQueryBrokerServer::new(Broker { queries: queries.clone() });
-    let flight = FlightServiceServer::new(FlightSql { node, queries });
+    let (backend, signed_in) = (Backend::start(health), || Need::SignedIn(credentials.clone()));
+    let rows = QueryServiceServer::new(Rows { backend: backend.clone() }).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let broker = PinotQueryBrokerServer::new(Broker { backend: backend.clone(), credentials: credentials.clone() })
+        .max_decoding_message_size(MAX_REQUEST_BYTES);
+    let flight = FlightServiceServer::new(FlightSql { backend }).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let mut server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
+    if let Some(tls) = tls {
+        server = server.tls_config(ServerTlsConfig::new().identity(tls.grpc).timeout(HANDSHAKE_TIMEOUT))?;
+    }
     let shutdown = shutdown.shared();
-    let serving = Server::builder()
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .add_service(rows.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(broker.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(flight.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+    let serving = server
+        .add_service(InterceptedService::new(rows, signed_in()))
+        .add_service(InterceptedService::new(broker, Need::SignedInByMessage))
+        .add_service(InterceptedService::new(flight, signed_in()))
+        .add_service(InterceptedService::new(health_service, Need::Public))
+        .add_service(InterceptedService::new(reflection().build_v1()?, signed_in()))
+        .add_service(InterceptedService::new(reflection().build_v1alpha()?, signed_in()))
         .serve_with_incoming_shutdown(incoming, shutdown.clone());
     tokio::select! {
         served = serving => Ok(served?),

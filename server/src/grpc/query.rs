@@ -8,7 +8,6 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use gamay_actors::Queries;
 use gamay_query::render::{self, Value};
 use gamay_query::{ErrorCode, QueryError, QueryStats, ResultSchema};
 use prost_types::value::Kind;
@@ -18,6 +17,7 @@ use tonic::{Request, Response, Status};
 use self::proto::query_service_server::QueryService;
 pub use self::proto::query_service_server::QueryServiceServer;
 use self::proto::{Column, QueryRequest, QueryResponse, Statistics};
+use super::guard::{self, Backend};
 use super::{messages, status};
 
 mod proto {
@@ -25,7 +25,7 @@ mod proto {
 }
 
 pub struct Rows {
-    pub queries: Queries,
+    pub backend: Backend,
 }
 
 #[tonic::async_trait]
@@ -33,10 +33,11 @@ impl QueryService for Rows {
     type QueryStream = BoxStream<'static, Result<QueryResponse, Status>>;
 
     async fn query(&self, request: Request<QueryRequest>) -> Result<Response<Self::QueryStream>, Status> {
+        let (caller, queries) = (guard::caller(&request)?, self.backend.queries().await?);
         let QueryRequest { sql, options } = request.into_inner();
         let options = listed(&options).map_err(status::failed)?;
         let request = gamay_query::Request { sql, options, ..Default::default() };
-        let result = self.queries.stream(request, "grpc").await.map_err(status::failed)?;
+        let result = queries.stream(request, &caller, "grpc").await.map_err(status::failed)?;
 
         let first = QueryResponse { columns: columns(result.schema()), ..Default::default() };
         let progress = result.progress().clone();

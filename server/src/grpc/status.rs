@@ -18,6 +18,7 @@ pub fn failed(error: QueryError) -> Status {
         | ErrorCode::Planning => Code::InvalidArgument,
         // Overflow, a zero divisor or a failed cast: the SQL is sound, and these rows break it.
         ErrorCode::Execution => Code::FailedPrecondition,
+        ErrorCode::AccessDenied => Code::PermissionDenied,
         ErrorCode::NoSuchTable => Code::NotFound,
         ErrorCode::ResourceLimit | ErrorCode::Quota => Code::ResourceExhausted,
         ErrorCode::Timeout => Code::DeadlineExceeded,

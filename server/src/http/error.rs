@@ -3,7 +3,7 @@
 use actix_web::error::QueryPayloadError;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
-use gamay_actors::{ErrorKind, NodeError};
+use gamay_actors::{Denied, ErrorKind, NodeError};
 use serde_json::json;
 
 pub type Result<T> = std::result::Result<T, ApiError>;
@@ -54,6 +54,12 @@ impl From<NodeError> for ApiError {
             }
         };
         Self::new(status, error.to_string())
+    }
+}
+
+impl From<Denied> for ApiError {
+    fn from(denied: Denied) -> Self {
+        Self::new(StatusCode::FORBIDDEN, denied.to_string())
     }
 }
 

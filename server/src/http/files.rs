@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use actix_multipart::Multipart;
 use actix_web::http::StatusCode;
-use actix_web::web::{Bytes, Json, Payload, Query, ServiceConfig, ThinData};
+use actix_web::web::{Bytes, Json, Payload, Query, ReqData, ThinData};
 use actix_web::{HttpRequest, HttpResponse};
 use arrow::ipc::writer::StreamWriter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use gamay_actors::{FileOptions, Imported, Node, Queries, Upload};
+use gamay_actors::Right::Write;
+use gamay_actors::{Caller, FileOptions, Imported, Node, Queries, Upload};
 use gamay_query::{Meanings, QueryError, Request};
 use serde::Deserialize;
 use serde_json::{Map, json};
@@ -16,16 +17,27 @@ use tokio::sync::mpsc;
 
 use super::error::{ApiError, Result};
 use super::query::status_of;
-use super::{Reply, body, resource};
+use super::route::{JSON, Need, Route};
+use super::{Reply, body};
 
 pub const QUERY_ID: &str = "x-gamay-query-id";
+const TABLE: &str = "tableNameWithType";
+const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
 /// An import holds its table's turn, so a client may not go silent for good.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 /// An export lasts as long as its rows take, unless its SQL sets a timeout.
 const EXPORT_OPTIONS: &str = "timeoutMs=604800000";
 
-pub fn routes(config: &mut ServiceConfig) {
-    config.service(resource("/ingestFromFile").post(import)).service(resource("/query/arrow").post(export));
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::post("/ingestFromFile", Need::TableIn(TABLE, Write), "Imports files, all or nothing", import)
+            .required_query(TABLE, "The table")
+            .query("batchConfigMapStr", "How to read the files, as a JSON object")
+            .takes("multipart/form-data", "A part for each file, after any parts called `schema`"),
+        Route::post("/query/arrow", Need::SignedIn, "Streams a query's rows as Arrow batches", export)
+            .takes(JSON, "`sql`")
+            .gives(ARROW_STREAM),
+    ]
 }
 
 #[derive(Deserialize)]
@@ -80,12 +92,17 @@ struct Export {
 }
 
 /// A query that fails after its first rows breaks the connection. `system.queries` then has the reason, by its id.
-async fn export(queries: ThinData<Queries>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
+async fn export(
+    queries: ThinData<Queries>,
+    caller: ReqData<Caller>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse> {
     let Export { sql } = body::parse(&body::read(&request, payload, body::MAX_JSON_BYTES).await?)?;
     let query =
         Request { sql, options: EXPORT_OPTIONS.to_owned(), meanings: Meanings::SingleStage, parameters: Vec::new() };
     let refusal = |error: QueryError| ApiError::new(status_of(error.code), error.message);
-    let mut batches = queries.stream(query, "http").await.map_err(refusal)?;
+    let mut batches = queries.stream(query, &caller, "http").await.map_err(refusal)?;
     let (id, first) = (batches.id(), batches.try_next().await.map_err(refusal)?);
     let mut writer = StreamWriter::try_new(Vec::new(), &batches.schema().arrow).map_err(unwritable)?;
     let batches = stream::iter(first.map(Ok)).chain(batches).map_ok(Some).chain(stream::iter([Ok(None)]));
@@ -96,10 +113,7 @@ async fn export(queries: ThinData<Queries>, request: HttpRequest, payload: Paylo
         }
         Ok::<_, ApiError>(Bytes::from(std::mem::take(writer.get_mut())))
     });
-    Ok(HttpResponse::Ok()
-        .content_type("application/vnd.apache.arrow.stream")
-        .insert_header((QUERY_ID, id))
-        .streaming(encoded))
+    Ok(HttpResponse::Ok().content_type(ARROW_STREAM).insert_header((QUERY_ID, id)).streaming(encoded))
 }
 
 fn unwritable(error: arrow::error::ArrowError) -> ApiError {

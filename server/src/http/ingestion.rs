@@ -4,30 +4,41 @@ use std::collections::BTreeMap;
 
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
-use actix_web::web::{Json, Path, Payload, Query, ServiceConfig, ThinData};
-use gamay_actors::{JobState, Node, PartitionStatus, Resume, Table, TableStatus, Written};
+use actix_web::web::{Json, Path, Payload, Query, ReqData, ThinData};
+use gamay_actors::Right::{Admin, Read, Write};
+use gamay_actors::{Caller, JobState, Node, PartitionStatus, Resume, Table, TableStatus, Written};
 use gamay_spec::Start;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, Result};
+use super::lifecycle::job_for;
+use super::route::{JSON, Need, Route};
 use super::tables::Named;
 use super::topology::Instance;
-use super::{Reply, body, resource};
+use super::{Reply, body};
 
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 
-pub fn routes(config: &mut ServiceConfig) {
-    config
-        .service(resource("/tables/{table}/rows").post(write))
-        .service(resource("/tables/{table}/status").get(status))
-        .service(resource("/tables/{table}/consumingSegmentsInfo").get(consuming_segments_info))
-        .service(resource("/debug/tables/{table}").get(debug))
-        .service(resource("/tables/{table}/forceCommit").post(force_commit))
-        .service(resource("/tables/forceCommitStatus/{job}").get(force_commit_status))
-        .service(resource("/tables/{table}/pauseConsumption").post(pause))
-        .service(resource("/tables/{table}/resumeConsumption").post(resume))
-        .service(resource("/tables/{table}/pauseStatus").get(async |Named(table)| pause_status(&table)));
+pub fn routes() -> Vec<Route> {
+    let (reads, steers) = (Need::Table(Read), Need::Table(Admin));
+    vec![
+        Route::post("/tables/{table}/rows", Need::Table(Write), "Writes rows, durably and all at once", write)
+            .header("Idempotency-Key", "The same key with the same rows adds nothing")
+            .takes(JSON, "JSON lines, or an array of objects"),
+        Route::get("/tables/{table}/status", reads, "Gives the state, errors, counts and partitions", status),
+        Route::get("/tables/{table}/consumingSegmentsInfo", reads, "Gives positions and lag", consuming_segments_info),
+        Route::get("/debug/tables/{table}", reads, "Lists the partitions that have an error", debug),
+        Route::post("/tables/{table}/forceCommit", steers, "Starts to commit all that is consumed", force_commit),
+        Route::get("/tables/forceCommitStatus/{job}", Need::SignedIn, "Follows a commit", force_commit_status),
+        Route::post("/tables/{table}/pauseConsumption", steers, "Stops reading the streams, and commits", pause),
+        Route::post("/tables/{table}/resumeConsumption", steers, "Goes on reading the streams", resume)
+            .query("consumeFrom", "`lastConsumed`, `earliest`, `latest`, a period such as `2h`, or a timestamp")
+            .takes(JSON, "Nothing, or new `positions` by partition"),
+        Route::get("/tables/{table}/pauseStatus", reads, "Says whether it is paused", async |Named(table)| {
+            pause_status(&table)
+        }),
+    ]
 }
 
 async fn write(Named(table): Named, request: HttpRequest, payload: Payload) -> Reply {
@@ -115,8 +126,8 @@ async fn force_commit(node: ThinData<Node>, Named(table): Named) -> Reply {
     Ok(Json(json!({"forceCommitStatus": "SUCCESS", "forceCommitJobId": job.id, "jobMetaZKWriteStatus": "SUCCESS"})))
 }
 
-async fn force_commit_status(node: ThinData<Node>, id: Path<String>) -> Reply {
-    let job = node.commit_job(&id)?;
+async fn force_commit_status(node: ThinData<Node>, caller: ReqData<Caller>, id: Path<String>) -> Reply {
+    let job = job_for(&caller, &node, &id)?;
     // Positions are committed even without segments, and clients take a count of 0 for the end.
     let (waiting, count) = match &job.state {
         JobState::Running => (&job.segments[..], job.segments.len().max(1)),

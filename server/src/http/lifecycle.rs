@@ -2,23 +2,34 @@
 
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
-use actix_web::web::{self, Json, Path, Payload, ServiceConfig, ThinData};
-use gamay_actors::{JobState, Node, NodeError, Table};
+use actix_web::web::{self, Json, Path, Payload, ReqData, ThinData};
+use gamay_actors::Right::{Admin, Read};
+use gamay_actors::{Caller, CommitJob, JobState, Node, NodeError, Table};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
 use super::error::{ApiError, Result};
+use super::route::{JSON, Need, Route};
 use super::tables::AllNamed;
-use super::{Reply, body, done, resource};
+use super::{Reply, body, done};
 
-pub fn routes(config: &mut ServiceConfig) {
-    config
-        .route("/segments/segmentReloadStatus/{job}", web::get().to(reload_status))
-        .route("/segments/{table}/reload", web::post().to(reload))
-        .route("/segments/{table}", web::delete().to(drop_segments))
-        .service(resource("/segments/{table}/{segment}").delete(drop_segments))
-        .service(resource("/segments/{table}/{segment}/reload").post(reload))
-        .service(resource("/tables/{table}/purge").post(purge));
+pub fn routes() -> Vec<Route> {
+    let admin = Need::Table(Admin);
+    vec![
+        Route::get("/segments/segmentReloadStatus/{job}", Need::SignedIn, "Follows a reload", reload_status),
+        Route::post("/segments/{table}/reload", admin, "Starts to apply new indexes to all segments", reload),
+        Route::post("/segments/{table}/{segment}/reload", admin, "Starts to apply new indexes to a segment", reload),
+        Route::delete("/segments/{table}", admin, "Removes the rows of all segments", drop_segments),
+        Route::delete("/segments/{table}/{segment}", admin, "Removes the rows of a segment", drop_segments),
+        Route::post("/tables/{table}/purge", admin, "Removes the rows that match", purge)
+            .takes(JSON, "A SQL `predicate`"),
+    ]
+}
+
+/// The job of a table that the caller may not read is as good as missing.
+pub fn job_for(caller: &Caller, node: &Node, id: &str) -> Result<CommitJob> {
+    let job = node.commit_job(id)?;
+    if caller.may(Read, &job.table) { Ok(job) } else { Err(NodeError::NoSuchJob(id.to_owned()).into()) }
 }
 
 /// The segment that the path may name, and the tables left once those without it are set aside.
@@ -49,8 +60,8 @@ async fn reload(node: ThinData<Node>, tables: AllNamed, request: HttpRequest) ->
     Ok(done(json!(jobs).to_string()))
 }
 
-async fn reload_status(node: ThinData<Node>, id: Path<String>) -> Reply {
-    let job = node.commit_job(&id)?;
+async fn reload_status(node: ThinData<Node>, caller: ReqData<Caller>, id: Path<String>) -> Reply {
+    let job = job_for(&caller, &node, &id)?;
     let (state, reloaded) = match &job.state {
         JobState::Running => ("IN_PROGRESS", node.reloaded_so_far(&job)),
         JobState::Done => ("COMPLETED", job.segments.len()),

@@ -3,10 +3,14 @@
 mod body;
 mod error;
 mod files;
+mod guard;
 mod ingestion;
 mod lifecycle;
+mod monitoring;
+mod openapi;
 mod origin;
 mod query;
+mod route;
 mod schemas;
 mod tables;
 mod topology;
@@ -19,13 +23,17 @@ use actix_web::dev::{Server, Service};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderMap, HeaderName};
 use actix_web::web::{self, QueryConfig, ThinData};
-use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
 use futures::future::{self, Either};
-use gamay_actors::Node;
 use serde_json::{Value, json};
 
 use self::error::{ApiError, Result};
 pub use self::files::QUERY_ID;
+use self::guard::Guard;
+pub use self::origin::Hosts;
+use self::route::Route;
+use crate::exposure::Protection;
+use crate::health::Health;
 
 /// Longer than pools and load balancers keep an idle connection, so that they close it first.
 const KEEP_ALIVE: Duration = Duration::from_secs(15 * 60);
@@ -37,32 +45,39 @@ const ONLY_DATABASE: &str = "default";
 
 type Reply = Result<web::Json<Value>>;
 
+/// The only way to a handler. Routes are tried in order, and queries are the most frequent.
+fn all_routes() -> Vec<Route> {
+    let modules = [
+        query::routes(),
+        ingestion::routes(),
+        lifecycle::routes(),
+        files::routes(),
+        schemas::routes(),
+        tables::routes(),
+        topology::routes(),
+        monitoring::routes(),
+        guard::routes(),
+        openapi::routes(),
+    ];
+    modules.into_iter().flatten().collect()
+}
+
 /// Stop it through its handle. Its own ways to shut down would end the actix system, and so the tables' actors.
-pub fn serve(node: Node, listener: TcpListener) -> io::Result<Server> {
-    let is_loopback = listener.local_addr()?.ip().is_loopback();
+pub fn serve(health: Health, listener: TcpListener, protection: Protection) -> io::Result<Server> {
+    let Protection { credentials, tls, hosts } = protection;
     let app = move || {
-        App::new()
-            .app_data(ThinData(node.queries()))
-            .app_data(ThinData(node.clone()))
+        let (guard, hosts) = (Guard::new(credentials.clone(), health.clone()), hosts.clone());
+        let app = all_routes().into_iter().fold(App::new(), |app, route| app.service(guard.clone().protect(route)));
+        app.app_data(ThinData(health.clone()))
+            .app_data(ThinData(credentials.clone()))
             .app_data(QueryConfig::default().error_handler(|error, _| ApiError::from(error).into()))
             .wrap_fn(move |request, routes| {
-                match origin::check(request.headers(), is_loopback).and_then(|()| check_database(request.headers())) {
+                match origin::check(request.headers(), &hosts).and_then(|()| check_database(request.headers())) {
                     Ok(()) => Either::Left(routes.call(request)),
                     Err(refusal) => Either::Right(future::ok(request.error_response(refusal))),
                 }
             })
-            // Routes are tried in order, and queries are the most frequent.
-            .configure(query::routes)
-            .configure(ingestion::routes)
-            .configure(lifecycle::routes)
-            .configure(files::routes)
-            .configure(schemas::routes)
-            .configure(tables::routes)
-            .configure(topology::routes)
-            .service(resource("/health{probe:(?:/liveness|/readiness)?}").get(async || "OK").head(async || "OK"))
-            .service(resource("/databases").get(async || web::Json([ONLY_DATABASE])))
-            .service(resource("/metrics").get(metrics))
-            .default_service(web::to(|request| no_route(request, StatusCode::NOT_FOUND)))
+            .default_service(web::to(no_route))
     };
     let server = HttpServer::new(app)
         .tcp_nodelay(true)
@@ -72,12 +87,11 @@ pub fn serve(node: Node, listener: TcpListener) -> io::Result<Server> {
         .h1_allow_half_closed(false)
         .disable_signals()
         .shutdown_timeout(SHUTDOWN_SECONDS);
-    Ok(server.listen(listener)?.run())
-}
-
-/// A path that refuses other methods in the API's own shape.
-fn resource(path: &str) -> Resource {
-    web::resource(path).default_service(web::to(|request| no_route(request, StatusCode::METHOD_NOT_ALLOWED)))
+    let server = match tls {
+        Some(tls) => server.listen_rustls_0_23(listener, tls.http),
+        None => server.listen(listener),
+    };
+    Ok(server?.run())
 }
 
 /// Pinot's reply to a change.
@@ -85,8 +99,10 @@ fn done(status: String) -> web::Json<Value> {
     web::Json(json!({ "status": status }))
 }
 
-async fn no_route(request: HttpRequest, status: StatusCode) -> Result<HttpResponse> {
-    let message = format!("there is no route `{} {}`; docs/api.md lists them", request.method(), request.path());
+async fn no_route(request: HttpRequest) -> Result<HttpResponse> {
+    let is_known = request.resource_map().has_resource(request.path());
+    let status = if is_known { StatusCode::METHOD_NOT_ALLOWED } else { StatusCode::NOT_FOUND };
+    let message = format!("there is no route `{} {}`; /openapi.json lists them", request.method(), request.path());
     Err(ApiError::new(status, message))
 }
 
@@ -96,8 +112,4 @@ fn check_database(headers: &HeaderMap) -> Result<()> {
         Some(name) => Err(ApiError::not_found(format!("unknown database {name:?}; the only one is `{ONLY_DATABASE}`"))),
         None => Ok(()),
     }
-}
-
-async fn metrics(node: ThinData<Node>) -> HttpResponse {
-    HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(node.metrics().await)
 }

@@ -2,25 +2,35 @@
 
 use actix_web::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use actix_web::http::{Method, StatusCode};
-use actix_web::web::{self, Payload, ServiceConfig, ThinData};
+use actix_web::web::{self, Payload, ReqData, ThinData};
 use actix_web::{HttpRequest, HttpResponse};
-use gamay_actors::Queries;
+use gamay_actors::{Caller, Queries};
 use gamay_query::{ErrorCode, Meanings, Request};
 use serde::Deserialize;
 
-use super::error::Result;
-use super::{body, resource};
+use super::body;
+use super::error::{ApiError, Result};
+use super::route::{JSON, Need, Route};
 
 const ERROR_CODE: HeaderName = HeaderName::from_static("x-pinot-error-code");
 const USE_HTTP_STATUS: HeaderName = HeaderName::from_static("pinot-use-http-status-for-errors");
 
-pub fn routes(config: &mut ServiceConfig) {
-    let paths =
-        [("/query/sql", Meanings::SingleStage), ("/query", Meanings::MultiStage), ("/sql", Meanings::SingleStage)];
-    for (path, meanings) in paths {
-        let handler = move |queries, request, payload| query(queries, request, payload, meanings);
-        config.service(resource(path).post(handler).get(handler));
-    }
+pub fn routes() -> Vec<Route> {
+    let paths = [
+        ("/query/sql", Meanings::SingleStage, "Runs SQL, with single-stage meanings"),
+        ("/query", Meanings::MultiStage, "Runs SQL, with multi-stage meanings"),
+        ("/sql", Meanings::SingleStage, "The same as /query/sql"),
+    ];
+    let routes = paths.into_iter().flat_map(|(path, meanings, summary)| {
+        let handler = move |queries, caller, request, payload| query(queries, caller, request, payload, meanings);
+        [
+            Route::post(path, Need::SignedIn, summary, handler).takes(JSON, "`sql`, and any `queryOptions`"),
+            Route::get(path, Need::SignedIn, summary, handler)
+                .required_query("sql", "The query")
+                .query("queryOptions", "Such as `timeoutMs=500;skipUpsert=true`"),
+        ]
+    });
+    routes.map(|route| route.header("Pinot-Use-Http-Status-For-Errors", "`true`: a failed query is no 200")).collect()
 }
 
 #[derive(Deserialize)]
@@ -32,6 +42,7 @@ struct Asked {
 
 async fn query(
     queries: ThinData<Queries>,
+    caller: ReqData<Caller>,
     request: HttpRequest,
     payload: Payload,
     meanings: Meanings,
@@ -42,7 +53,11 @@ async fn query(
         body::parse(&body::read(&request, payload, body::MAX_JSON_BYTES).await?)?
     };
     let query = Request { sql, options: query_options.unwrap_or_default(), meanings, parameters: Vec::new() };
-    let response = queries.json(query, "http").await;
+    let response = queries.json(query, &caller, "http").await;
+    // As in Pinot, this is a refusal of the request, not a failed query.
+    if let Some(denied) = response.error.as_ref().filter(|error| error.code == ErrorCode::AccessDenied) {
+        return Err(ApiError::new(status_of(denied.code), &denied.message));
+    }
 
     let code = response.error.map(|error| error.code);
     let wants_status =
@@ -62,6 +77,7 @@ pub fn status_of(code: ErrorCode) -> StatusCode {
         | ErrorCode::Planning
         | ErrorCode::Execution
         | ErrorCode::ResourceLimit => StatusCode::BAD_REQUEST,
+        ErrorCode::AccessDenied => StatusCode::FORBIDDEN,
         ErrorCode::NoSuchTable => StatusCode::NOT_FOUND,
         ErrorCode::Timeout => StatusCode::REQUEST_TIMEOUT,
         ErrorCode::Quota => StatusCode::TOO_MANY_REQUESTS,

@@ -1,20 +1,30 @@
 //! Routes that add, show, change and delete schemas.
 
 use actix_web::HttpRequest;
-use actix_web::web::{Json, Path, Payload, Query, ServiceConfig, ThinData};
-use gamay_actors::{Node, NodeError};
+use actix_web::web::{Json, Path, Payload, Query, ReqData, ThinData};
+use gamay_actors::Right::{Admin, Read};
+use gamay_actors::{Caller, Node, NodeError};
 use gamay_spec::{Ignored, Schema};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::{ApiError, Result};
-use super::{Reply, body, done, resource};
+use super::route::{JSON, Need, Route};
+use super::{Reply, body, done};
 
-pub fn routes(config: &mut ServiceConfig) {
-    config
-        .service(resource("/schemas").get(list).post(add))
-        .route("/schemas/validate", actix_web::web::post().to(validate))
-        .service(resource("/schemas/{name}").get(show).put(update).delete(delete));
+pub fn routes() -> Vec<Route> {
+    let schema = "A schema, which may also be the one part of a form";
+    vec![
+        Route::get("/schemas", Need::SignedIn, "Lists the schemas' names", list),
+        Route::post("/schemas", Need::Node(Admin), "Adds a schema, or changes it and its tables", add)
+            .query("override", "`false` refuses to change a schema that exists")
+            .takes(JSON, schema),
+        Route::post("/schemas/validate", Need::SignedIn, "Checks a schema", validate).takes(JSON, schema),
+        Route::get("/schemas/{schema}", Need::Schema(Read), "Shows a schema", show),
+        Route::put("/schemas/{schema}", Need::Node(Admin), "Changes a schema and its tables", update)
+            .takes(JSON, schema),
+        Route::delete("/schemas/{schema}", Need::Node(Admin), "Deletes a schema that no table uses", delete),
+    ]
 }
 
 /// Adds the keys that have no effect to a reply: under Pinot's name for them, and with the reasons.
@@ -23,8 +33,8 @@ pub fn with_ignored(Json(mut reply): Json<Value>, ignored: &[Ignored]) -> Json<V
     Json(reply)
 }
 
-async fn list(node: ThinData<Node>) -> Json<Vec<String>> {
-    Json(node.schema_names())
+async fn list(node: ThinData<Node>, caller: ReqData<Caller>) -> Json<Vec<String>> {
+    Json(node.schema_names().into_iter().filter(|name| caller.require_on_schema(Read, name).is_ok()).collect())
 }
 
 #[derive(Deserialize)]

@@ -3,26 +3,35 @@
 use std::future::{Ready, ready};
 use std::sync::Arc;
 
-use actix_web::web::{self, Json, Payload, Query, ServiceConfig, ThinData};
+use actix_web::web::{Json, Payload, Query, ReqData, ThinData};
 use actix_web::{FromRequest, HttpRequest, dev};
-use gamay_actors::{Accepted, Node, NodeError, Table};
+use gamay_actors::Right::{Admin, Read};
+use gamay_actors::{Accepted, Caller, Node, NodeError, Table};
 use gamay_spec::{TableType, normalized_config, redacted_config};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, Result};
+use super::route::{JSON, Need, Route};
 use super::schemas::with_ignored;
-use super::{Reply, body, done, resource};
+use super::{Reply, body, done};
 
-pub fn routes(config: &mut ServiceConfig) {
-    config
-        .service(resource("/tables").get(list).post(create))
-        .route("/tables/validate", web::post().to(validate))
-        .service(resource("/tables/{table}").get(show).put(update).delete(drop_table))
-        .service(resource("/tables/{table}/schema").get(async |Named(table)| Json(table.schema())))
-        .service(resource("/tables/{table}/size").get(size))
-        .service(resource("/tables/{table}/metadata").get(metadata))
-        .service(resource("/segments/{table}").get(segments));
+pub fn routes() -> Vec<Route> {
+    let config = "A table config, which may also be the one part of a form";
+    // A config can read the server's variables and files, and make it connect to any host.
+    let configures = Need::Node(Admin);
+    vec![
+        Route::get("/tables", Need::SignedIn, "Lists the tables' names", list).query("type", "`REALTIME` or `OFFLINE`"),
+        Route::post("/tables", configures, "Creates a table", create).takes(JSON, config),
+        Route::post("/tables/validate", configures, "Checks a config without connecting", validate).takes(JSON, config),
+        Route::get("/tables/{table}", Need::Table(Read), "Shows a config, with its secrets masked", show),
+        Route::put("/tables/{table}", configures, "Changes a config", update).takes(JSON, config),
+        Route::delete("/tables/{table}", Need::Table(Admin), "Drops a table and deletes its data", drop_table),
+        Route::get("/tables/{table}/schema", Need::Table(Read), "Shows the table's schema", schema),
+        Route::get("/tables/{table}/size", Need::Table(Read), "Gives the bytes of sealed segments", size),
+        Route::get("/tables/{table}/metadata", Need::Table(Read), "Counts segments and stored rows", metadata),
+        Route::get("/segments/{table}", Need::Table(Read), "Lists the segments' names", segments),
+    ]
 }
 
 /// The tables that the path names, of the `type` that the URL may ask for: one, or both sides of a hybrid table.
@@ -32,7 +41,7 @@ pub struct AllNamed(pub Vec<Arc<Table>>);
 pub struct Named(pub Arc<Table>);
 
 fn named_by(request: &HttpRequest) -> Result<Vec<Arc<Table>>> {
-    let node: &ThinData<Node> = request.app_data().expect("every app has the node");
+    let node: &ThinData<Node> = request.app_data().expect("the guard has added the node");
     let (wanted, mut tables) = (wanted_type(request)?, node.tables_named(request.match_info().query("table"))?);
     let name = tables[0].spec().name.clone();
     tables.retain(|table| wanted.is_none_or(|wanted| table.spec().table_type == wanted));
@@ -77,9 +86,9 @@ fn wanted_type(request: &HttpRequest) -> Result<Option<TableType>> {
 }
 
 /// As in Pinot, names carry their type only when one type is asked for.
-async fn list(node: ThinData<Node>, request: HttpRequest) -> Reply {
+async fn list(node: ThinData<Node>, caller: ReqData<Caller>, request: HttpRequest) -> Reply {
     let wanted = wanted_type(&request)?;
-    let names = node.tables().into_iter().map(|table| table.spec()).filter_map(|spec| match wanted {
+    let names = node.tables_read_by(&caller).into_iter().map(|table| table.spec()).filter_map(|spec| match wanted {
         Some(wanted) => (spec.table_type == wanted).then(|| spec.name_with_type()),
         None => Some(spec.name.clone()),
     });
@@ -126,6 +135,10 @@ fn with_notes(reply: Json<Value>, accepted: &Accepted) -> Json<Value> {
 
 async fn show(AllNamed(tables): AllNamed) -> Json<Value> {
     Json(tables.iter().map(|table| (table.spec().table_type.to_string(), table.config())).collect())
+}
+
+async fn schema(Named(table): Named) -> Json<Value> {
+    Json(table.schema())
 }
 
 async fn drop_table(node: ThinData<Node>, AllNamed(tables): AllNamed) -> Reply {

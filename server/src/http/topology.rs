@@ -2,21 +2,28 @@
 
 use actix_web::HttpRequest;
 use actix_web::http::uri::Authority;
-use actix_web::web::{Json, ServiceConfig, ThinData};
-use gamay_actors::Node;
+use actix_web::web::{Json, ReqData, ThinData};
+use gamay_actors::Right::Read;
+use gamay_actors::{Caller, Node};
 use serde_json::{Value, json};
 
 use super::error::ApiError;
+use super::route::{Need, Route};
 use super::tables::{AllNamed, Named, segment_names};
-use super::{Reply, resource};
+use super::{ONLY_DATABASE, Reply};
 
-pub fn routes(config: &mut ServiceConfig) {
-    config
-        .service(resource("/tables/{table}/instances").get(instances))
-        .service(resource("/v2/brokers/tables").get(brokers_of_all))
-        .service(resource("/v2/brokers/tables/{table}").get(async |_: Named, request| Json(brokers(&request))))
-        .service(resource("/debug/routingTable/{table}").get(routing_table))
-        .service(resource("/debug/timeBoundary/{table}").get(time_boundary));
+pub fn routes() -> Vec<Route> {
+    let reads = Need::Table(Read);
+    vec![
+        Route::get("/tables/{table}/instances", reads, "Lists the table's brokers and servers", instances),
+        Route::get("/v2/brokers/tables", Need::SignedIn, "Lists each table's brokers", brokers_of_all),
+        Route::get("/v2/brokers/tables/{table}", reads, "Lists the table's brokers", async |_: Named, request| {
+            Json(brokers(&request))
+        }),
+        Route::get("/debug/routingTable/{table}", reads, "Lists the segments of each server", routing_table),
+        Route::get("/debug/timeBoundary/{table}", reads, "Gives a hybrid table's time boundary", time_boundary),
+        Route::get("/databases", Need::SignedIn, "Names the one database", async || Json([ONLY_DATABASE])),
+    ]
 }
 
 /// This node at the address by which the client reached it, which is one that works from where the client is.
@@ -46,8 +53,8 @@ fn brokers(request: &HttpRequest) -> Value {
     json!([{"instanceName": instance.id("Broker"), "host": instance.host, "port": instance.port}])
 }
 
-async fn brokers_of_all(node: ThinData<Node>, request: HttpRequest) -> Json<Value> {
-    Json(node.tables().iter().map(|table| (table.spec().name.clone(), brokers(&request))).collect())
+async fn brokers_of_all(node: ThinData<Node>, caller: ReqData<Caller>, request: HttpRequest) -> Json<Value> {
+    Json(node.tables_read_by(&caller).iter().map(|table| (table.spec().name.clone(), brokers(&request))).collect())
 }
 
 async fn instances(AllNamed(tables): AllNamed, request: HttpRequest) -> Json<Value> {

@@ -47,7 +47,8 @@ enum Format {
 
 impl Export {
     pub fn run(self) -> Result<()> {
-        let Self { source, file, format, connection: ServerOption { server: client } } = self;
+        let Self { source, file, format, connection } = self;
+        let client = connection.client()?;
         let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
         let format = match (format, extension.to_str()) {
             (Some(format), _) => format,

@@ -12,11 +12,11 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use ureq::SendBody;
-use ureq::http::Method;
+use ureq::http::{Method, StatusCode};
 
 use self::form::Form;
 use self::job::Job;
-use super::client::ServerOption;
+use super::client::{ServerOption, unless_refused};
 use super::output::{printable, say};
 
 #[derive(clap::Args)]
@@ -78,7 +78,7 @@ struct Imported {
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let (client, started) = (self.connection.server, Instant::now());
+        let (client, started) = (self.connection.client()?, Instant::now());
         let Job { table, files, mut settings, schema } = match &self.job {
             Some(path) => Job::read(path)?,
             None => {
@@ -103,8 +103,8 @@ impl Import {
         settings.extend(flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into()))));
         let schema = self.schema.or(schema).map(|location| sources::find(&location)).transpose()?;
 
-        // A misspelt table should not cost an upload.
-        client.get::<Value>(&["tables", &table, "pauseStatus"])?;
+        // A misspelt table or a missing right should not cost an upload.
+        unless_refused(client.post::<Value>(&["tables", &table, "rows"], "[]"), StatusCode::SERVICE_UNAVAILABLE)?;
         let mut url = client.url(&["ingestFromFile"]);
         url.query_pairs_mut()
             .append_pair("tableNameWithType", &table)

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use self::orders::Orders;
-use super::client::{Client, DEFAULT_SERVER};
+use super::client::{Client, DEFAULT_SERVER, Login};
 use super::output::Format;
 use super::sql;
 use super::table::Definition;
@@ -44,7 +44,7 @@ const TOUR: [(&str, &str); 4] = [
     ),
 ];
 
-pub fn run(data_dir: Option<PathBuf>, options: ServeOptions) -> Result<()> {
+pub fn run(data_dir: Option<PathBuf>, options: ServeOptions, login: Login) -> Result<()> {
     let scratch;
     let data_dir = match &data_dir {
         Some(given) => given,
@@ -53,20 +53,20 @@ pub fn run(data_dir: Option<PathBuf>, options: ServeOptions) -> Result<()> {
             scratch.path()
         }
     };
-    serve::run(data_dir, options, "warn", async |addresses| {
+    serve::run(data_dir, options, "warn", async move |addresses| {
         let (outcome, ended) = oneshot::channel();
         // Nothing joins this thread: it ends with the process.
-        thread::spawn(move || outcome.send(demo(addresses)));
+        thread::spawn(move || outcome.send(demo(addresses, &login)));
         ended.await?
     })
 }
 
 /// Ends only with an error.
-fn demo(Addresses { mut http, grpc }: Addresses) -> Result<()> {
+fn demo(Addresses { mut http, grpc, tls }: Addresses, login: &Login) -> Result<()> {
     if http.ip().is_unspecified() {
         http.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let client = Client::new(&http.to_string())?;
+    let client = Client::new(format!("{}://{http}", if tls { "https" } else { "http" }).parse()?, login)?;
     create_table(&client)?;
     let mut orders = Orders::default();
     let mut send = |count| client.post::<Value>(&["tables", TABLE, "rows"], &orders.changes(count));

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 use arrow_flight::error::FlightError;
 use arrow_flight::sql::{Command, CommandGetDbSchemas, CommandGetPrimaryKeys, CommandGetTableTypes, CommandGetTables};
-use gamay_actors::Node;
+use gamay_actors::{Caller, Node};
 use gamay_spec::{Column, Table};
 use tonic::Status;
 
@@ -32,13 +32,13 @@ struct Listed {
     spec: Arc<Table>,
 }
 
-pub fn answer(node: &Node, command: Command) -> Result<RecordBatch, Status> {
+pub fn answer(node: &Node, caller: &Caller, command: Command) -> Result<RecordBatch, Status> {
     Ok(match command {
         Command::CommandGetCatalogs(command) => command.into_builder().build(),
         Command::CommandGetDbSchemas(command) => schemas(command),
         Command::CommandGetTableTypes(command) => table_types(command),
-        Command::CommandGetTables(command) => tables(&listed(node), command),
-        Command::CommandGetPrimaryKeys(command) => primary_keys(&listed(node), &command).map_err(Into::into),
+        Command::CommandGetTables(command) => tables(&listed(node, caller), command),
+        Command::CommandGetPrimaryKeys(command) => primary_keys(&listed(node, caller), &command).map_err(Into::into),
         Command::CommandGetImportedKeys(_)
         | Command::CommandGetExportedKeys(_)
         | Command::CommandGetCrossReference(_) => Ok(no_foreign_keys()),
@@ -58,8 +58,8 @@ pub fn annotated(field: Field, type_name: &str) -> Field {
     field.with_metadata(metadata.collect::<HashMap<_, _>>())
 }
 
-fn listed(node: &Node) -> Vec<Listed> {
-    let own = node.tables().into_iter().map(|table| Listed { namespace: DEFAULT, spec: table.spec() });
+fn listed(node: &Node, caller: &Caller) -> Vec<Listed> {
+    let own = node.tables_read_by(caller).into_iter().map(|table| Listed { namespace: DEFAULT, spec: table.spec() });
     own.chain(node.system_tables().map(|spec| Listed { namespace: SYSTEM, spec })).collect()
 }
 

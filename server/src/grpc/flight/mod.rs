@@ -1,4 +1,4 @@
-//! Arrow Flight SQL, read-only. Tickets and handles carry all that a call needs, so the server keeps no sessions.
+//! Arrow Flight SQL, read-only. Tickets and handles carry SQL and no rights, so the server keeps no sessions.
 
 mod catalog;
 mod server_info;
@@ -20,7 +20,6 @@ use arrow_flight::{
 };
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-use gamay_actors::{Node, Queries};
 use gamay_query::QueryError;
 use prost::Message;
 use prost::bytes::Bytes;
@@ -28,7 +27,9 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Request, Response, Status, Streaming};
 
 use self::statement::Statement;
+use super::guard::{self, AUTHORIZATION, Backend};
 use super::{messages, status};
+use crate::credentials::token_for;
 
 /// Holds query options, like `timeoutMs=100;skipUpsert=true`.
 const OPTIONS_HEADER: &str = "query-options";
@@ -39,24 +40,23 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct FlightSql {
-    pub node: Node,
-    pub queries: Queries,
+    pub backend: Backend,
 }
 
 impl FlightSql {
     /// The schema of a command's result, and the ticket that fetches it. No query runs yet.
     async fn plan(&self, request: &Request<FlightDescriptor>) -> Result<(Schema, Ticket), Status> {
-        let encoded = &request.get_ref().cmd;
+        let (caller, encoded) = (guard::caller(request)?, &request.get_ref().cmd);
         let mut statement = match command(encoded)? {
             Command::CommandStatementQuery(command) => Statement::new(command.query),
             Command::CommandPreparedStatementQuery(command) => decode(&command.prepared_statement_handle)?,
             other => {
-                let schema = catalog::answer(&self.node, other)?.schema();
+                let schema = catalog::answer(&self.backend.node().await?, &caller, other)?.schema();
                 return Ok((Schema::clone(&schema), Ticket::new(encoded.clone())));
             }
         };
         statement.options = options(request.metadata())?;
-        let (schema, _) = statement.describe(&self.queries).await?;
+        let (schema, _) = statement.describe(&self.backend.queries().await?, &caller).await?;
         let ticket = TicketStatementQuery { statement_handle: statement.encode_to_vec().into() };
         Ok((schema, Ticket::new(ticket.as_any().encode_to_vec())))
     }
@@ -65,7 +65,7 @@ impl FlightSql {
         let asked: ActionCreatePreparedStatementRequest = decode(&decode::<Any>(&request.get_ref().body)?.value)?;
         let mut statement = Statement::new(asked.query);
         statement.options = options(request.metadata())?;
-        let (result, parameters) = statement.describe(&self.queries).await?;
+        let (result, parameters) = statement.describe(&self.backend.queries().await?, &guard::caller(request)?).await?;
         Ok(ActionCreatePreparedStatementResult {
             prepared_statement_handle: statement.encode_to_vec().into(),
             dataset_schema: schema_bytes(&result)?,
@@ -84,10 +84,12 @@ impl FlightService for FlightSql {
     type DoActionStream = Replies<arrow_flight::Result>;
     type ListActionsStream = Replies<ActionType>;
 
-    /// There are no users, but a driver that was given a password insists on a token.
-    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+    /// Trades a password for a token. A driver that was given a password insists on one even where none is needed.
+    async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        let token = guard::authorization(request.metadata()).and_then(token_for);
+        let bearer = format!("Bearer {}", token.as_deref().unwrap_or("anonymous"));
         let mut response = replies([HandshakeResponse::default()]);
-        response.metadata_mut().insert("authorization", MetadataValue::from_static("Bearer anonymous"));
+        response.metadata_mut().insert(AUTHORIZATION, MetadataValue::try_from(bearer).map_err(malformed)?);
         Ok(response)
     }
 
@@ -104,13 +106,15 @@ impl FlightService for FlightSql {
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let caller = guard::caller(&request)?;
         Ok(match command(&request.get_ref().ticket)? {
             Command::TicketStatementQuery(ticket) => {
-                let (schema, batches) = decode::<Statement>(&ticket.statement_handle)?.run(&self.queries).await?;
+                let statement: Statement = decode(&ticket.statement_handle)?;
+                let (schema, batches) = statement.run(self.backend.queries().await?, caller).await?;
                 flight_data(&schema, batches)
             }
             other => {
-                let batch = catalog::answer(&self.node, other)?;
+                let batch = catalog::answer(&self.backend.node().await?, &caller, other)?;
                 flight_data(&batch.schema(), stream::iter([Ok(batch)]))
             }
         })

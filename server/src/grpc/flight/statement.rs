@@ -9,7 +9,7 @@ use arrow_flight::FlightData;
 use arrow_flight::decode::FlightRecordBatchStream;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-use gamay_actors::Queries;
+use gamay_actors::{Caller, Queries};
 use gamay_query::{ErrorCode, QueryError, Request, ResultSchema, ScalarValue};
 use prost::Message;
 use tonic::Status;
@@ -58,22 +58,24 @@ impl Statement {
     }
 
     /// The schemas of the result and of the parameters. Bound values can decide the result's types, as in `SELECT ?`.
-    pub async fn describe(&self, queries: &Queries) -> Result<(Schema, Schema), Status> {
+    pub async fn describe(&self, queries: &Queries, caller: &Caller) -> Result<(Schema, Schema), Status> {
         let parameters = self.parameter_rows().await?.into_iter().next().unwrap_or_default();
-        let description = queries.describe(self.request(parameters)).await.map_err(status::failed)?;
+        let description = queries.describe(self.request(parameters), caller).await.map_err(status::failed)?;
         Ok((annotated(&description.result), bindable(&description.parameters)))
     }
 
     /// Runs one query for each row of parameters, one after the other, and joins their results.
-    pub async fn run(self, queries: &Queries) -> Result<(Schema, Batches), Status> {
+    pub async fn run(self, queries: Queries, caller: Caller) -> Result<(Schema, Batches), Status> {
         let mut rows = self.parameter_rows().await?.into_iter();
-        let Some(first) = rows.next() else { return Ok((self.describe(queries).await?.0, stream::empty().boxed())) };
-        let first = queries.stream(self.request(first), INTERFACE).await.map_err(status::failed)?;
+        let Some(first) = rows.next() else {
+            return Ok((self.describe(&queries, &caller).await?.0, stream::empty().boxed()));
+        };
+        let first = queries.stream(self.request(first), &caller, INTERFACE).await.map_err(status::failed)?;
 
-        let (schema, types, queries) = (annotated(first.schema()), first.schema().arrow.clone(), queries.clone());
+        let (schema, types) = (annotated(first.schema()), first.schema().arrow.clone());
         let rest = stream::iter(rows).then(move |row| {
-            let (request, queries) = (self.request(row), queries.clone());
-            async move { queries.stream(request, INTERFACE).await }
+            let (request, queries, caller) = (self.request(row), queries.clone(), caller.clone());
+            async move { queries.stream(request, &caller, INTERFACE).await }
         });
         let rest = rest.and_then(move |result| {
             let message = "the rows of parameters give results of different types: CAST the columns that differ";

@@ -4,10 +4,11 @@ mod block;
 
 use std::iter::once;
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use gamay_actors::{Queries, QueryStream};
+use gamay_actors::QueryStream;
 use gamay_query::{ErrorCode, MAX_RESPONSE_BYTES, QueryError};
 use prost::Message;
 use tonic::{Request, Response, Status};
@@ -16,14 +17,17 @@ use self::block::Format;
 use self::proto::pinot_query_broker_server::PinotQueryBroker;
 pub use self::proto::pinot_query_broker_server::PinotQueryBrokerServer;
 use self::proto::{BrokerRequest, BrokerResponse};
+use super::guard::{self, AUTHORIZATION, Backend};
 use super::{messages, status};
+use crate::credentials::Credentials;
 
 mod proto {
     tonic::include_proto!("org.apache.pinot.common.proto");
 }
 
 pub struct Broker {
-    pub queries: Queries,
+    pub backend: Backend,
+    pub credentials: Arc<Credentials>,
 }
 
 #[tonic::async_trait]
@@ -32,12 +36,16 @@ impl PinotQueryBroker for Broker {
 
     /// Pinot's clients look for a query's error in the first message, not in the status.
     async fn submit(&self, request: Request<BrokerRequest>) -> Result<Response<Self::SubmitStream>, Status> {
+        let in_message = request.get_ref().metadata.iter().find(|(key, _)| key.eq_ignore_ascii_case(AUTHORIZATION));
+        let authorization = guard::authorization(request.metadata()).or(in_message.map(|(_, value)| value.as_bytes()));
+        let (caller, queries) = (guard::identify(&self.credentials, authorization)?, self.backend.queries().await?);
         let BrokerRequest { mut metadata, sql } = request.into_inner();
         let format = Format::new(&metadata).map_err(status::failed)?;
         let options = metadata.remove("queryOptions").unwrap_or_default();
         let request = gamay_query::Request { sql, options, ..Default::default() };
-        let replies = match self.queries.stream(request, "pinot-grpc").await {
+        let replies = match queries.stream(request, &caller, "pinot-grpc").await {
             Ok(result) => replies(result, format).await,
+            Err(error) if error.code == ErrorCode::AccessDenied => return Err(status::failed(error)),
             Err(error) => vec![bare(gamay_query::Response::failed(error, 0).json)],
         };
         Ok(Response::new(stream::iter(replies).map(Ok).boxed()))
