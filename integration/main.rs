@@ -10,6 +10,7 @@ mod lifecycle;
 mod proxy;
 mod recovery;
 mod scans;
+mod searches;
 mod sql;
 mod streams;
 mod support;

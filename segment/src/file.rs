@@ -51,12 +51,17 @@ struct Build {
     range: bool,
     bloom: bool,
     json: bool,
+    /// Of a text index, whether it heeds case.
+    text: Option<bool>,
+    /// Of an H3 index, its resolution.
+    h3: Option<u8>,
 }
 
 impl Build {
     fn of(&StoredColumn { ref spec, storage, bloom }: &StoredColumn) -> Self {
-        let gamay_spec::Indexing { inverted, range, json, .. } = spec.indexing;
-        Self { storage, inverted, range: range && storage == Storage::Words, bloom, json }
+        let gamay_spec::Indexing { inverted, range, json, h3, .. } = spec.indexing;
+        let text = spec.indexing.text.as_ref().map(|options| options.case_sensitive);
+        Self { storage, inverted, range: range && storage == Storage::Words, bloom, json, text, h3 }
     }
 }
 

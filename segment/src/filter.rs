@@ -12,7 +12,7 @@ use itertools::{Either, Itertools};
 use crate::Expression;
 use crate::cells::{Cell, Cells, is_word};
 use crate::error::Result;
-use crate::index::{IndexBuilder, JsonFilter, JsonIndex, JsonIndexBuilder};
+use crate::index::{Found, IndexBuilder, JsonFilter, JsonIndex, JsonIndexBuilder, Search};
 use crate::row_set::RowSet;
 use crate::segment::{Segment, SegmentBatches};
 use crate::snapshot::SegmentView;
@@ -105,6 +105,14 @@ pub enum Filter {
         column: usize,
         filter: JsonFilter,
     },
+    /// The rows that `search` finds or, if `negated`, the others that have a value. `scan` is the same condition, with
+    /// its negation, for the rows that no index decides.
+    Search {
+        column: usize,
+        search: Arc<dyn Search>,
+        negated: bool,
+        scan: Arc<dyn Expression>,
+    },
     Expression(Arc<dyn Expression>),
 }
 
@@ -114,9 +122,13 @@ pub enum Access {
     NullBitmap,
     InvertedIndex,
     JsonIndex,
+    TextIndex,
+    FstIndex,
     RangeIndex,
     PackedScan,
     BloomFilterThenScan,
+    /// It tests the rows near its area's edge, which can fail, so it follows what a scan would.
+    H3Index,
     Scan,
 }
 
@@ -184,6 +196,7 @@ impl Filter {
             }
             Self::Null { .. } => Access::NullBitmap,
             Self::Json { column, .. } if columns[*column].indexing.json => Access::JsonIndex,
+            Self::Search { column, search, .. } => search.access(&columns[*column].indexing).unwrap_or(Access::Scan),
             Self::Json { .. } | Self::Expression(_) => Access::Scan,
         }
     }
@@ -262,6 +275,26 @@ impl Filter {
                     Ok(())
                 })?;
                 Ok(candidates.count() as u64)
+            }
+            Self::Search { column, search, negated, scan } => {
+                let column = segment.column(*column)?;
+                let Some(Found { matching, mut doubtful }) = search.look_up(&column, rows) else {
+                    return narrow_by_expression(&**scan, segment, rows);
+                };
+                if let Some(doubtful) = &mut doubtful {
+                    doubtful.intersect(rows);
+                    rows.subtract(doubtful);
+                }
+                if *negated {
+                    rows.subtract(&matching)
+                } else {
+                    rows.intersect(&matching)
+                }
+                column.keep_nulls(false, rows);
+                let Some(mut doubtful) = doubtful.filter(|doubtful| !doubtful.is_empty()) else { return Ok(0) };
+                let scanned = narrow_by_expression(&**scan, segment, &mut doubtful)?;
+                rows.unite(&doubtful);
+                Ok(scanned)
             }
             Self::Expression(predicate) => narrow_by_expression(&**predicate, segment, rows),
         }

@@ -70,7 +70,8 @@ impl Layout {
         let merges = matches!(&table.mode, Mode::Upsert(Upsert { partial: Some(_), .. }));
         let columns = table.columns.iter().chain(&hidden).enumerate().map(|(at, spec)| {
             let is_sole_key = key == [at];
-            let random_access = merges || key.contains(&at) || rank.contains(&at);
+            // An H3 index leaves scattered rows to test, and coordinates hardly compress.
+            let random_access = merges || spec.indexing.h3.is_some() || key.contains(&at) || rank.contains(&at);
             let storage = choose_storage(spec, is_sole_key || at >= count, random_access);
             // A dictionary, or the key map, already tells exactly whether a value is there.
             let bloom =

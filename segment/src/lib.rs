@@ -33,7 +33,10 @@ pub use evolution::widen;
 pub use file::FileSource;
 pub use filter::{Access, Filter, ValueSet, ValueTest, match_json};
 pub use group::*;
-pub use index::{JsonCondition, JsonFilter, JsonStep, JsonTest};
+pub use index::{
+    Area, Found, GEOGRAPHY, JsonCondition, JsonFilter, JsonStep, JsonTest, Pattern, Region, Search, TextQuery,
+    TextQueryError, angle_between, decode_point, is_on_globe,
+};
 pub use key_set::KeySet;
 pub use layout::{Layout, MergeFunctions};
 pub use liveness::Liveness;

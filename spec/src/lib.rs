@@ -8,6 +8,7 @@ mod schema;
 mod secret;
 mod stream;
 mod table;
+mod text;
 pub mod time;
 
 pub use error::{Ignored, SpecError};
@@ -18,3 +19,4 @@ pub use schema::*;
 pub use secret::Secret;
 pub use stream::*;
 pub use table::*;
+pub use text::{TextOptionError, TextOptions};

@@ -7,6 +7,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType as ArrowType, Field, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use crate::TextOptions;
 use crate::time::DateTimeFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -149,6 +150,11 @@ pub struct Indexing {
     pub range: bool,
     pub bloom: bool,
     pub json: bool,
+    pub text: Option<TextOptions>,
+    /// It comes with an inverted index, whose dictionary it searches.
+    pub fst: bool,
+    /// The resolution of an H3 index.
+    pub h3: Option<u8>,
     /// Index kinds that the config asks for and Gamay does not build yet.
     pub pending: Vec<&'static str>,
 }

@@ -238,7 +238,7 @@ impl Scope<'_> {
     }
 
     /// As text, or as a list of texts if the second result is true.
-    fn text_subject(&self, expr: Expr) -> Result<(Expr, bool)> {
+    pub fn text_subject(&self, expr: Expr) -> Result<(Expr, bool)> {
         let Subject { operand, multi_value, .. } = Subject::new(self.operand(expr)?);
         let data_type = if multi_value { DataType::new_list(DataType::Utf8, true) } else { DataType::Utf8 };
         Ok((operand.to(&data_type)?, multi_value))

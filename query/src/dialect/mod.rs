@@ -21,6 +21,7 @@ mod sources;
 pub(crate) mod survey;
 mod syntax;
 pub(crate) mod tables;
+mod text_match;
 pub(crate) mod typed;
 
 pub(crate) use compare::common_type;

@@ -291,6 +291,7 @@ impl Scope<'_> {
             {
                 vec![converted(number.clone(), &DataType::Int32, &DataType::Int64)?]
             }
+            crate::functions::text_match::NAME => return self.text_match(func, args),
             name if crate::functions::canonical(name) == "regexplike" => return self.regexp_like(func, args),
             _ => args,
         };

@@ -7,12 +7,13 @@ mod call;
 mod comparison;
 mod convert;
 mod encoding;
-mod geo;
+pub(crate) mod geo;
 mod json;
 mod math;
 mod parameter;
 mod scalar;
 mod text;
+pub(crate) mod text_match;
 mod time;
 
 use std::any::Any;
@@ -85,6 +86,7 @@ impl Functions {
             time::functions(meanings),
             math::functions(),
             text::functions(),
+            text_match::functions(),
             comparison::functions(),
             encoding::functions(),
             geo::functions(),

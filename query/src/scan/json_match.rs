@@ -17,6 +17,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::from_segment;
+use super::search::like_to_regex;
 use crate::QueryError;
 
 pub(super) const NAME: &str = "json_match";
@@ -78,7 +79,7 @@ fn condition(expr: &Expr) -> Result<JsonCondition, String> {
             })
         }
         Expr::Like { negated, expr, pattern, escape_char: None, .. } => {
-            matching(expr, &like_to_regex(&Literal::of(pattern)?.text), *negated)
+            matching(expr, &format!("(?i){}", like_to_regex(&Literal::of(pattern)?.text)), *negated)
         }
         Expr::BinaryOp { left, op, right } => {
             let literal = Literal::of(right)?;
@@ -124,19 +125,6 @@ fn matching(path: &Expr, pattern: &str, negated: bool) -> Result<JsonCondition, 
     let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
     let whole = whole.map_err(|error| error.to_string())?;
     test(path, move |text| whole.is_match(text) != negated)
-}
-
-fn like_to_regex(pattern: &str) -> String {
-    let (mut regex, mut characters) = (String::from("(?is)"), pattern.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '%' => regex.push_str(".*"),
-            '_' => regex.push('.'),
-            '\\' => regex.push_str(&regex::escape(&characters.next().unwrap_or('\\').to_string())),
-            _ => regex.push_str(&regex::escape(&character.to_string())),
-        }
-    }
-    regex
 }
 
 struct Literal {

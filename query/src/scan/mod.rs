@@ -9,6 +9,7 @@ mod grouping;
 mod json_match;
 mod predicate;
 mod reader;
+mod search;
 mod table;
 mod top;
 

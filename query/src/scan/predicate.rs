@@ -14,11 +14,12 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{Between, BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::create_physical_expr;
-use gamay_segment::{Filter, JsonCondition, JsonFilter, ValueTest};
+use gamay_segment::{Expression, Filter, JsonCondition, JsonFilter, ValueTest};
 use gamay_spec::Table;
 use itertools::Itertools;
 
 use super::reader::Projected;
+use super::search::Recognized;
 use super::{from_segment, json_match};
 
 pub(super) struct Translator<'a> {
@@ -59,10 +60,19 @@ impl Translator<'_> {
         if let Some(filter) = self.on_one_column(expr, negated) {
             return Ok(filter);
         }
+        Ok(match self.search(expr)? {
+            Some(Recognized { column, search, inverts }) => {
+                Filter::Search { column, search, negated: negated != inverts, scan: self.expression(expr, negated)? }
+            }
+            None => Filter::Expression(self.expression(expr, negated)?),
+        })
+    }
+
+    fn expression(&self, expr: &Expr, negated: bool) -> Result<Arc<dyn Expression>> {
         let expr = unnormalize_col(if negated { !expr.clone() } else { expr.clone() });
         let schema = DFSchema::try_from(self.schema.clone())?;
         let physical = create_physical_expr(&expr, &schema, self.properties, &PhysicalPlanningContext::default())?;
-        Ok(Filter::Expression(Arc::new(Projected::new(&[physical], self.schema, |column| column)?)))
+        Ok(Arc::new(Projected::new(&[physical], self.schema, |column| column)?))
     }
 
     fn on_one_column(&self, expr: &Expr, negated: bool) -> Option<Filter> {
@@ -110,7 +120,7 @@ impl Translator<'_> {
     }
 
     /// The column that `expr` is, perhaps under a cast that keeps its order.
-    fn column(&self, expr: &Expr) -> Option<usize> {
+    pub fn column(&self, expr: &Expr) -> Option<usize> {
         match expr {
             Expr::Column(column) => self.schema.index_of(&column.name).ok(),
             Expr::Cast(cast) if matches!(*cast.expr, Expr::Column(_)) => self

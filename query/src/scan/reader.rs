@@ -107,15 +107,19 @@ impl Selection {
         let subject = match filter {
             Filter::All(parts) => return parts.iter().map(|part| self.describe(part)).join(" AND "),
             Filter::Any(parts) => return format!("({})", parts.iter().map(|part| self.describe(part)).join(" OR ")),
-            Filter::Values { column, .. } | Filter::Null { column, .. } | Filter::Json { column, .. } => {
-                name(column).clone()
-            }
+            Filter::Values { column, .. }
+            | Filter::Null { column, .. }
+            | Filter::Json { column, .. }
+            | Filter::Search { column, .. } => name(column).clone(),
             Filter::Expression(predicate) => predicate.inputs().iter().map(name).join(", "),
         };
         let means = match filter.access(&self.table.columns) {
             Access::NullBitmap => "null_bitmap",
             Access::InvertedIndex => "inverted_index",
             Access::JsonIndex => "json_index",
+            Access::TextIndex => "text_index",
+            Access::FstIndex => "fst_index",
+            Access::H3Index => "h3_index",
             Access::RangeIndex => "range_index",
             Access::PackedScan => "packed_scan",
             Access::BloomFilterThenScan => "bloom_filter_then_scan",

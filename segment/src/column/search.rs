@@ -9,11 +9,13 @@ use crate::cells::{Cell, Flat};
 use crate::encoding::{Dictionary, Numbers};
 use crate::error::Result;
 use crate::filter::{ValueSet, ValueTest};
-use crate::index::Bloom;
+use crate::index::{Bloom, Postings};
 use crate::row_set::RowSet;
 
 /// Past this many terms, a range is cheaper to scan for than to gather from postings.
 const MOST_RANGE_TERMS: u64 = 4;
+/// Postings beat a scan of the ids where less than one value in this many is wanted.
+const VALUES_PER_POSTED: usize = 64;
 
 impl Column {
     /// Keeps the rows that are NULL, or those that are not.
@@ -74,9 +76,7 @@ impl Column {
 
     /// The rows that pass `test`, if the inverted index can tell.
     pub(crate) fn look_up(&self, test: &ValueTest, rows: usize) -> Option<RowSet> {
-        let inverted = self.inverted.as_ref()?;
-        let dictionary =
-            if let Values::Coded(_, dictionary) = &self.values { dictionary } else { inverted.terms.as_ref()? };
+        let (dictionary, postings) = self.inverted_index()?;
         let terms: Vec<_> = match *test {
             ValueTest::OneOf(ref values) => find_all(dictionary, values).collect(),
             ValueTest::Between(low, high) if high.abs_diff(low) < MOST_RANGE_TERMS => {
@@ -84,7 +84,14 @@ impl Column {
             }
             ValueTest::Between(..) => return None,
         };
-        Some(inverted.postings.rows(&terms, rows))
+        Some(postings.rows(&terms, rows))
+    }
+
+    pub(crate) fn inverted_index(&self) -> Option<(&Dictionary, &Postings)> {
+        let inverted = self.inverted.as_ref()?;
+        let terms =
+            if let Values::Coded(_, dictionary) = &self.values { dictionary } else { inverted.terms.as_ref()? };
+        Some((terms, &inverted.postings))
     }
 
     fn keep_ids(&self, ids: &Numbers, wanted: &RowSet, rows: &mut RowSet) -> u64 {
@@ -150,7 +157,13 @@ impl Column {
         let mut nulls = rows.clone();
         self.keep_nulls(true, &mut nulls);
         let keeps_nulls = !nulls.is_empty() && holds_for(arrow::array::new_null_array(&self.data_type.arrow(), 1))?[0];
-        let scanned = self.keep_ids(ids, &wanted, rows);
+        let scanned = match &self.inverted {
+            Some(inverted) if wanted.count() * VALUES_PER_POSTED < dictionary.len() => {
+                rows.intersect(&inverted.postings.rows(&wanted.iter().collect::<Vec<_>>(), rows.capacity()));
+                dictionary.len() as u64
+            }
+            _ => self.keep_ids(ids, &wanted, rows),
+        };
         if keeps_nulls {
             rows.unite(&nulls)
         } else {

@@ -132,26 +132,70 @@ impl Dictionary {
         let holds_value = |id: u32| (id as usize) < self.len() && self.values.get(id as usize) == value;
         let found = match &self.lookup {
             Lookup::Hashed(ids) => ids.read().find(value, holds_value),
-            Lookup::Sorted(order) => self.sorted_from(order, value).next(),
+            Lookup::Sorted(order) => SortedValues { order, values: &self.values }.ids_from(value).next(),
         };
         found.filter(|&id| holds_value(id))
     }
 
     pub fn starting_with(&self, prefix: &[u8]) -> Vec<u32> {
-        let matches = |id: &u32| self.values.get(*id as usize).starts_with(prefix);
-        match &self.lookup {
-            Lookup::Hashed(_) => (0..self.len() as u32).filter(matches).collect(),
-            Lookup::Sorted(order) => self.sorted_from(order, prefix).take_while(matches).collect(),
+        match self.sorted() {
+            None => self.ids_where(|value| value.starts_with(prefix)),
+            Some(sorted) => {
+                sorted.ids_from(prefix).take_while(|&id| self.values.get(id as usize).starts_with(prefix)).collect()
+            }
         }
     }
 
-    fn sorted_from<'a>(&self, order: &'a Numbers, least: &[u8]) -> impl Iterator<Item = u32> + use<'a> {
-        let (mut low, mut high) = (0, order.len());
+    /// Tests every value.
+    pub fn ids_where(&self, mut holds: impl FnMut(&[u8]) -> bool) -> Vec<u32> {
+        (0..self.len() as u32).filter(|&id| holds(self.values.get(id as usize))).collect()
+    }
+
+    /// Only a dictionary in a file knows its values' order.
+    pub fn sorted(&self) -> Option<SortedValues<'_>> {
+        if let Lookup::Sorted(order) = &self.lookup { Some(SortedValues { order, values: &self.values }) } else { None }
+    }
+}
+
+/// A dictionary's values by their ranks.
+#[derive(Clone, Copy)]
+pub(crate) struct SortedValues<'a> {
+    order: &'a Numbers,
+    values: &'a Strings,
+}
+
+impl<'a> SortedValues<'a> {
+    pub fn len(self) -> usize {
+        self.order.len()
+    }
+
+    pub fn id(self, rank: usize) -> u32 {
+        self.order.get(rank) as u32
+    }
+
+    pub fn value(self, rank: usize) -> &'a [u8] {
+        self.values.get(self.id(rank) as usize)
+    }
+
+    fn ids_from(self, least: &[u8]) -> impl Iterator<Item = u32> + use<'a> {
+        (self.bisect(0, self.len(), |value| value < least)..self.len()).map(move |rank| self.id(rank))
+    }
+
+    /// The first rank from `start` on whose value does not belong. A short run takes few steps.
+    pub fn end_of_run(self, start: usize, belongs: impl Fn(&[u8]) -> bool) -> usize {
+        let (mut low, mut step) = (start, 1);
+        while low + step <= self.len() && belongs(self.value(low + step - 1)) {
+            (low, step) = (low + step, step * 8);
+        }
+        self.bisect(low, self.len().min(low + step - 1), belongs)
+    }
+
+    fn bisect(self, mut low: usize, mut high: usize, is_before: impl Fn(&[u8]) -> bool) -> usize {
         while low < high {
             let middle = low.midpoint(high);
-            if self.values.get(order.get(middle) as usize) < least { low = middle + 1 } else { high = middle }
+            if is_before(self.value(middle)) { low = middle + 1 } else { high = middle }
         }
-        (low..order.len()).map(|rank| order.get(rank) as u32)
+        low
     }
 }
 

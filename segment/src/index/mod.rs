@@ -1,21 +1,31 @@
 //! Indexes over a column, and the interface that they plug into.
 //!
-//! An index is an [`IndexBuilder`] and a line in [`KINDS`]. A filter finds it with [`Column::index`], and does
+//! An index is an [`IndexBuilder`] and a line in [`KINDS`]. A [`Search`] finds it with [`Column::index`], and does
 //! without it where a segment has none. Two indexes are part of the column itself: the inverted index shares its
 //! dictionary, and the range index is a second layout of its pages.
 
 mod bloom;
+mod h3;
 mod json;
+mod pattern;
 mod postings;
+mod search;
+mod text;
 
 use std::any::Any;
 
 pub(crate) use bloom::Bloom;
+pub use h3::{Area, GEOGRAPHY, Region, angle_between, decode_point, is_on_globe};
 pub use json::{JsonCondition, JsonFilter, JsonStep, JsonTest};
 pub(crate) use json::{JsonIndex, JsonIndexBuilder};
+pub use pattern::Pattern;
 pub(crate) use postings::{Postings, PostingsBuilder};
+pub use search::{Found, Search};
+pub use text::{TextQuery, TextQueryError};
 
 use self::bloom::BloomBuilder;
+use self::h3::{H3Index, H3IndexBuilder};
+use self::text::{TextIndex, TextIndexBuilder};
 use crate::cells::Cells;
 use crate::column::Column;
 use crate::encoding::{SectionReader, SectionWriter};
@@ -60,6 +70,16 @@ const KINDS: &[Kind] = &[
         name: "bloom",
         builder: |column| column.bloom.then(|| Box::new(BloomBuilder) as _),
         read: |from| Ok(Box::new(Bloom::read(from)?)),
+    },
+    Kind {
+        name: "text",
+        builder: |column| Some(Box::new(TextIndexBuilder::new(column.spec.indexing.text.as_ref()?.case_sensitive))),
+        read: |from| Ok(Box::new(TextIndex::read(from)?)),
+    },
+    Kind {
+        name: "h3",
+        builder: |column| Some(Box::new(H3IndexBuilder::new(column.spec.indexing.h3?))),
+        read: |from| Ok(Box::new(H3Index::read(from)?)),
     },
 ];
 

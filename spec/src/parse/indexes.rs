@@ -4,6 +4,7 @@ use super::Result;
 use super::columns::Columns;
 use super::keys;
 use super::node::Node;
+use super::search_settings;
 use crate::{Codec, Column, DataType};
 
 #[derive(Clone, Copy)]
@@ -12,11 +13,15 @@ enum Kind {
     Range,
     Bloom,
     Json,
+    Text,
+    Fst,
+    CaseBlindFst,
+    H3,
+    Vector,
     Pending(&'static str),
 }
 
 const SORTED: Kind = Kind::Pending("sorted");
-const TEXT: Kind = Kind::Pending("text");
 const TIMESTAMP: Kind = Kind::Pending("timestamp");
 
 /// By their names in `indexTypes` and `indexes`.
@@ -26,12 +31,12 @@ const KINDS: [(&str, Kind); 11] = [
     ("bloom", Kind::Bloom),
     ("json", Kind::Json),
     ("sorted", SORTED),
-    ("text", TEXT),
-    ("fst", Kind::Pending("fst")),
-    ("ifst", Kind::Pending("ifst")),
-    ("h3", Kind::Pending("h3")),
+    ("text", Kind::Text),
+    ("fst", Kind::Fst),
+    ("ifst", Kind::CaseBlindFst),
+    ("h3", Kind::H3),
     ("timestamp", TIMESTAMP),
-    ("vector", Kind::Pending("vector")),
+    ("vector", Kind::Vector),
 ];
 
 /// Those without a codec of ours are stored with the default one.
@@ -58,13 +63,21 @@ pub fn read(config: &Node, field_configs: &Node, columns: &mut Columns) -> Resul
         (config.get("bloomFilterColumns"), Kind::Bloom),
         (config.get("jsonIndexColumns"), Kind::Json),
         (config.get("sortedColumn"), SORTED),
-        (config.get("multiColumnTextIndexConfig").get("columns"), TEXT),
+        (config.get("multiColumnTextIndexConfig").get("columns"), Kind::Text),
     ];
     for (list, kind) in lists {
         for node in list.one_or_more() {
             let place = columns.at(&node)?;
             switch(&mut columns[place], kind, true, &node)?;
         }
+    }
+    let shared_text = config.get("multiColumnTextIndexConfig");
+    for node in shared_text.get("columns").one_or_more() {
+        let place = columns.at(&node)?;
+        let own = shared_text.get("perColumnProperties").get(&columns[place].name);
+        [shared_text.get("properties"), own]
+            .iter()
+            .for_each(|settings| search_settings::apply(settings, &mut columns[place]));
     }
     for (key, kind) in [("bloomFilterConfigs", Kind::Bloom), ("jsonIndexConfigs", Kind::Json)] {
         for (name, node) in config.get(key).entries()? {
@@ -94,8 +107,9 @@ pub fn read(config: &Node, field_configs: &Node, columns: &mut Columns) -> Resul
         }
     }
     for (column, request) in columns.iter_mut().zip(raw_requests) {
+        column.indexing.inverted |= column.indexing.fst;
         if let Some(request) = request.filter(|_| column.indexing.inverted) {
-            request.ignore("the column keeps the dictionary that its inverted index needs");
+            request.ignore("the column keeps the dictionary that its inverted or FST index needs");
             column.indexing.raw = None;
         }
     }
@@ -114,15 +128,15 @@ fn read_field_indexes(field: &Node, column: &mut Column) -> Result<()> {
     if let Some(node) = field.get("timestampConfig").if_set() {
         switch(column, TIMESTAMP, true, &node)?;
     }
+    let properties = field.get("properties");
+    check_analyzer(&properties)?;
+    search_settings::apply(&properties, column);
     let indexes = field.get("indexes").section(&keys::INDEXES)?;
     for (name, kind) in KINDS {
         if let Some(node) = indexes.get(name).if_set() {
             configure(column, kind, node)?;
         }
     }
-    let properties = field.get("properties");
-    check_analyzer(&properties)?;
-    properties.ignore("it tunes Pinot's own storage, or an index that is pending");
     Ok(())
 }
 
@@ -160,9 +174,14 @@ fn configure(column: &mut Column, kind: Kind, settings: Node) -> Result<()> {
     let settings = match kind {
         Kind::Inverted | Kind::Range | Kind::Bloom => settings.section(&keys::PLAIN_INDEX)?,
         Kind::Json => settings.section(&keys::JSON_INDEX)?,
-        Kind::Pending(_) => check_analyzer(&settings).map(|()| settings)?,
+        _ => check_analyzer(&settings).map(|()| settings)?,
     };
-    switch(column, kind, !settings.get("disabled").flag_or(false)?, &settings)
+    let on = !settings.get("disabled").flag_or(false)?;
+    switch(column, kind, on, &settings)?;
+    if on && matches!(kind, Kind::Text | Kind::H3) {
+        search_settings::apply(&settings, column);
+    }
+    Ok(())
 }
 
 fn check_analyzer(settings: &Node) -> Result<()> {
@@ -187,6 +206,18 @@ fn switch(column: &mut Column, kind: Kind, on: bool, node: &Node) -> Result<()> 
             node.require(holds_json || !on, problem)?;
             indexing.json = on;
         }
+        Kind::Text | Kind::Fst | Kind::CaseBlindFst if on && !data_type.arrow().is_string() => {
+            node.ignore(format!("`{name}` holds no text"))
+        }
+        Kind::Text => indexing.text = on.then(|| indexing.text.take().unwrap_or_default()),
+        Kind::Fst => indexing.fst = on,
+        // One index does the work of both kinds, so turning this one off leaves the other on.
+        Kind::CaseBlindFst => indexing.fst |= on,
+        Kind::H3 if on && (*multi_value || *data_type != DataType::Bytes) => {
+            node.ignore(format!("an H3 index needs `{name}` to be a single-value BYTES column"));
+        }
+        Kind::H3 => indexing.h3 = on.then(|| indexing.h3.unwrap_or(search_settings::DEFAULT_RESOLUTION)),
+        Kind::Vector => node.ignore("there are no vector functions for it to serve"),
         Kind::Pending(kind) => {
             indexing.pending.retain(|pending| *pending != kind);
             indexing.pending.extend(on.then_some(kind));

@@ -10,6 +10,7 @@ mod lifecycle;
 mod mode;
 mod node;
 mod schema;
+mod search_settings;
 mod stored;
 mod stream;
 mod table;

@@ -6,6 +6,7 @@ mod numeric;
 mod quantile;
 mod summary;
 pub(super) mod theta;
+mod union;
 mod values;
 
 use std::fmt;
@@ -30,8 +31,15 @@ use super::scalar::Returns;
 use super::{convert, within};
 
 pub(super) fn functions() -> Vec<Aggregate> {
-    [numeric::functions(), values::functions(), quantile::functions(), hyperloglog::functions(), theta::functions()]
-        .concat()
+    [
+        numeric::functions(),
+        values::functions(),
+        quantile::functions(),
+        hyperloglog::functions(),
+        theta::functions(),
+        vec![union::function()],
+    ]
+    .concat()
 }
 
 /// What a summary is made from.

@@ -117,3 +117,25 @@ fn the_key_map_takes_at_most_20_bytes_a_key_however_long_they_are() {
     node.restart(node.group.layout().clone());
     assert_small(&node, 100_000);
 }
+
+#[test]
+fn a_huge_value_is_read_alone_under_every_codec() {
+    let text = |row: usize| if row == 500 { "0123456789".repeat(1 << 20) } else { format!("row {row}") };
+    let texts: ArrayRef = Arc::new(StringArray::from_iter_values((0..1000).map(text)));
+    for codec in [Codec::None, Codec::Lz4, Codec::Zstd, Codec::Snappy] {
+        let mut column = Column::new("text", DataType::String);
+        column.indexing.raw = Some(codec);
+        let mut node = Node::new(layout_of(vec![column], &[], Mode::Append));
+        node.append(0, std::slice::from_ref(&texts));
+        node.seal();
+        let segment = node.snapshot().segments.remove(0).segment;
+        assert_eq!(segment.bytes() < 1 << 20, codec != Codec::None, "{codec:?}");
+        let (mut batches, mut sizes) = (crate::SegmentBatches::new(crate::RowSet::full(1000)), Vec::new());
+        while let Some(rows) = batches.next(&segment, &[0]).unwrap() {
+            let read = segment.read(&[0], &rows).unwrap().remove(0);
+            assert!(read == texts.slice(rows[0] as usize, rows.len()), "{codec:?}");
+            sizes.push((rows.len(), read.get_buffer_memory_size() < 64 << 10));
+        }
+        assert_eq!(sizes, [(500, true), (1, false), (499, true)], "{codec:?}");
+    }
+}

@@ -77,7 +77,24 @@ fn every_spelling_of_an_index() {
         (
             json!({"sortedColumn": ["city"]}),
             json!({"indexTypes": ["TEXT"], "indexes": {"text": {}, "fst": {"disabled": true}}}),
-            Indexing { pending: vec!["sorted", "text"], ..none() },
+            Indexing { pending: vec!["sorted"], text: Some(Default::default()), ..none() },
+        ),
+        (
+            json!({}),
+            json!({"indexType": "FST", "encodingType": "RAW"}),
+            Indexing { fst: true, inverted: true, ..none() },
+        ),
+        (json!({}), json!({"indexTypes": ["H3", "VECTOR"], "properties": "5"}), none()),
+        (
+            json!({"multiColumnTextIndexConfig": {"columns": ["city"], "properties": {"caseSensitive": "true"}}}),
+            json!({
+                "properties": {"stopWordInclude": "Saint, san", "useANDForMultiTermTextIndexQueries": "maybe"},
+                "indexes": {"text": {"stopWordsExclude": ["the"], "luceneUseCompoundFile": true}},
+            }),
+            Indexing {
+                text: "caseSensitive=true,stopWordInclude=saint san,stopWordExclude=the".parse().ok(),
+                ..none()
+            },
         ),
     ];
     for (indexing, field, expected) in cases {

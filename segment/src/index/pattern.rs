@@ -1,0 +1,115 @@
+//! Regular expressions over a dictionary. Sorted values are a trie without its pointers: once an automaton has
+//! settled a prefix, a search skips every value that shares it. That does the job of Pinot's FST, with no more to store.
+
+use std::sync::OnceLock;
+
+use gamay_spec::Indexing;
+use regex_automata::Anchored;
+use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::start;
+use regex_syntax::hir::{Hir, Look};
+
+use super::{Found, Search};
+use crate::column::Column;
+use crate::encoding::{Dictionary, SortedValues};
+use crate::filter::Access;
+use crate::row_set::RowSet;
+
+const MAX_NFA_BYTES: usize = 1 << 20;
+/// Building the automaton costs about as much as testing this many rows.
+const FEWEST_CANDIDATES: usize = 2048;
+/// A walk may always visit this many values.
+const FREE_VISITS: usize = 256;
+/// A visit costs several values' tests, and a walk that gives up must have cost little.
+const VALUES_PER_VISIT: usize = 128;
+
+/// Matches from the start of a value.
+pub(super) struct Automaton(DFA);
+
+struct Verdict {
+    matches: bool,
+    /// How many first bytes settled it, if it did not take the value's end.
+    prefix: Option<usize>,
+}
+
+impl Automaton {
+    pub fn new(pattern: &Hir) -> Result<Self, String> {
+        let config = thompson::Config::new().which_captures(WhichCaptures::None).nfa_size_limit(Some(MAX_NFA_BYTES));
+        let nfa = thompson::Compiler::new().configure(config).build_from_hir(pattern);
+        let dfa = DFA::builder().build_from_nfa(nfa.map_err(|_| "it is too large")?);
+        Ok(Self(dfa.map_err(|_| "it is too large, or has a word boundary")?))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.0.get_nfa().memory_usage()
+    }
+
+    fn judge(&self, cache: &mut Cache, value: &[u8]) -> Verdict {
+        const NEVER: &str = "the automaton has no quit bytes and no limit on clearing its cache";
+        let mut state = self.0.start_state(cache, &start::Config::new().anchored(Anchored::Yes)).expect(NEVER);
+        for (at, &byte) in value.iter().enumerate() {
+            state = self.0.next_state(cache, state, byte).expect(NEVER);
+            if state.is_dead() || state.is_match() {
+                return Verdict { matches: state.is_match(), prefix: Some(at + 1) };
+            }
+        }
+        Verdict { matches: self.0.next_eoi_state(cache, state).expect(NEVER).is_match(), prefix: None }
+    }
+
+    /// The ids of the values that match, unless there are too many, or too few values can be skipped.
+    fn walk(&self, sorted: SortedValues, most_ids: usize) -> Option<Vec<u32>> {
+        let (mut cache, mut runs, mut rank, mut found) = (self.0.create_cache(), Vec::new(), 0, 0);
+        let mut visits_left = FREE_VISITS + sorted.len() / VALUES_PER_VISIT;
+        while rank < sorted.len() {
+            visits_left = visits_left.checked_sub(1)?;
+            let value = sorted.value(rank);
+            let Verdict { matches, prefix } = self.judge(&mut cache, value);
+            let end = prefix.map_or(rank + 1, |len| sorted.end_of_run(rank, |other| other.starts_with(&value[..len])));
+            if matches {
+                found += end - rank;
+                (found <= most_ids).then(|| runs.push(rank..end))?;
+            }
+            rank = end;
+        }
+        Some(runs.into_iter().flatten().map(|rank| sorted.id(rank)).collect())
+    }
+
+    /// The ids of the values that match.
+    pub fn find_all(&self, dictionary: &Dictionary) -> Vec<u32> {
+        dictionary.sorted().and_then(|sorted| self.walk(sorted, usize::MAX)).unwrap_or_else(|| {
+            let mut cache = self.0.create_cache();
+            dictionary.ids_where(|value| self.judge(&mut cache, value).matches)
+        })
+    }
+}
+
+/// `LIKE` or `REGEXP_LIKE` on a column with an FST index, which is its dictionary and its inverted index.
+pub struct Pattern {
+    syntax: Hir,
+    automaton: OnceLock<Option<Automaton>>,
+}
+
+impl Pattern {
+    /// `None` unless the regular expression is anchored at the start, as no value can be skipped otherwise.
+    pub fn new(regex: &str) -> Option<Self> {
+        let syntax = regex_syntax::parse(regex).ok()?;
+        let is_anchored = syntax.properties().look_set_prefix().contains(Look::Start);
+        is_anchored.then(|| Self { syntax, automaton: OnceLock::new() })
+    }
+}
+
+impl Search for Pattern {
+    fn access(&self, indexing: &Indexing) -> Option<Access> {
+        indexing.fst.then_some(Access::FstIndex)
+    }
+
+    fn look_up(&self, column: &Column, candidates: &RowSet) -> Option<Found> {
+        let (dictionary, postings) = column.inverted_index()?;
+        let (sorted, rows) = (dictionary.sorted()?, candidates.capacity());
+        (candidates.count() >= FEWEST_CANDIDATES.max(rows / 32)).then_some(())?;
+        let automaton = self.automaton.get_or_init(|| Automaton::new(&self.syntax).ok()).as_ref()?;
+        let ids = automaton.walk(sorted, sorted.len().min(candidates.count()) / 8)?;
+        Some(Found::exactly(postings.rows(&ids, rows)))
+    }
+}
