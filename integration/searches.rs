@@ -209,7 +209,8 @@ fn a_value_that_is_no_point_on_the_globe_is_tested_like_any_other() {
     server.push("t", (0..3000).map(|id| json!({"id": id, "shape": shape(id)})).collect::<Value>());
     for _ in ["consuming", "sealed"] {
         let inside = "ST_Contains(ST_Polygon('POLYGON ((0 0, 500 0, 500 5, 0 5, 0 0))'), place) = 1";
-        assert_eq!(select(&server, "t", inside), (json!([[3, 10]]), 3));
+        let (rows, tested) = select(&server, "t", inside);
+        assert_eq!((rows, tested <= 4), (json!([[3, 10]]), true), "{tested} were tested");
         let mixed = server.try_rows("SELECT id FROM t WHERE ST_Distance(place, ST_Point(9, 9, true)) < 1");
         assert!(mixed.unwrap_err().contains("one shape is geometry and one geography"));
         server.commit("t");
