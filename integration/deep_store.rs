@@ -40,8 +40,12 @@ impl Bucket {
 
     /// With an empty disk.
     pub fn node(&self, cache: &str) -> Server {
+        self.node_with(&["--cache", cache])
+    }
+
+    pub fn node_with(&self, flags: &[&str]) -> Server {
         let (url, endpoint) = (format!("s3://{}/some/folder", self.name), endpoint(self.proxy.port));
-        Server::start_with(&["--deep-store", &url, "--cache", cache], &environment(&endpoint))
+        Server::start_with(&[&["--deep-store", &url], flags].concat(), &environment(&endpoint))
     }
 }
 

@@ -3,6 +3,7 @@
 mod api;
 mod cli;
 mod clients;
+mod cluster;
 mod debezium;
 mod deep_store;
 mod files;

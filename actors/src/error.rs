@@ -1,6 +1,7 @@
 //! Why a node refused or failed to do something.
 
 use std::any::Any;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use gamay_query::transform::TransformError;
@@ -9,6 +10,7 @@ use gamay_spec::SpecError;
 use gamay_stream_plugins::decode::{BadBody, DecodeError};
 use gamay_stream_plugins::files::FileError;
 use gamay_stream_plugins::source::{AppendError, SourceError};
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = NodeError> = std::result::Result<T, E>;
 
@@ -95,6 +97,46 @@ pub enum NodeError {
     DataDirInUse(PathBuf),
     #[error("local catalog: {0}")]
     Catalog(#[from] sled::Error),
+    #[error("{0}")]
+    ImportSettings(String),
+    #[error(
+        "the record at {position} has a key that segmentPartitionConfig puts in another key group's partition; fix \
+         the producer and resume from a later position, or create the table anew without segmentPartitionConfig"
+    )]
+    StrayKey { position: String },
+    #[error("only some key groups have taken their rows, so retry with the same idempotency key: {0}")]
+    PartlyWritten(Box<NodeError>),
+    #[error("the rows may or may not be written, which a retry with an idempotency key would settle: {0}")]
+    WriteInDoubt(Box<NodeError>),
+    #[error("this node is in no cluster; start it with --etcd")]
+    NoCluster,
+    #[error("there is no node `{0}`")]
+    NoSuchNode(String),
+    #[error("no node can take a table of the tenant `{0}`; start one with `--tag {0}`, or change tenants.server")]
+    NoTenant(String),
+    #[error(
+        "key group {group} of table `{table}` has no owner that can answer yet; system.placement shows where it is"
+    )]
+    NoOwner { table: String, group: u32 },
+    #[error("this node has yet to read the table's newest definition")]
+    OutdatedDefinition,
+    #[error("another change to schemas or tables is taking long; try again")]
+    ChangeUnderWay,
+    #[error("etcd: {0}")]
+    Etcd(String),
+    #[error("another process in the cluster is called `{0}`; give each its own --node")]
+    NameTaken(String),
+    #[error(
+        "node `{node}` runs Gamay {version}, with protocols {theirs:?}, and this one speaks {ours:?}; \
+         upgrade or roll back one release at a time"
+    )]
+    OtherProtocol { node: String, version: String, theirs: RangeInclusive<u32>, ours: RangeInclusive<u32> },
+    #[error("cannot reach node `{node}`: {cause}")]
+    Unreachable { node: String, cause: String, may_have_arrived: bool },
+    #[error("a message from another node cannot be read: {0}")]
+    BadMessage(serde_json::Error),
+    #[error("{}", .0.message)]
+    Refused(Refusal),
     #[error("cannot start threads: {0}")]
     Threads(std::io::Error),
     #[error("the table or the node stopped before this was done; try again")]
@@ -103,8 +145,16 @@ pub enum NodeError {
     Panicked(String),
 }
 
+/// An error on its way to another node.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    kind: ErrorKind,
+    message: String,
+    may_pass: bool,
+}
+
 /// Whose fault an error is, and whether trying again can help.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     Invalid,
     NotFound,
@@ -119,6 +169,11 @@ impl NodeError {
     pub fn kind(&self) -> ErrorKind {
         use NodeError::*;
         match self {
+            Refused(refusal) => refusal.kind,
+            NoSuchNode(_) => ErrorKind::NotFound,
+            ImportSettings(_) | NoCluster | NoTenant(_) => ErrorKind::Invalid,
+            PartlyWritten(_) | WriteInDoubt(_) | NoOwner { .. } | Unreachable { .. } => ErrorKind::Unavailable,
+            Etcd(_) | ChangeUnderWay | OutdatedDefinition => ErrorKind::Unavailable,
             NoSuchTable(_) | NoSuchSchema(_) | NoSuchJob(_) | NoSuchSegment(_) => ErrorKind::NotFound,
             TableExists(_) | SchemaExists(_) | SchemaInUse { .. } | Rewind { .. } => ErrorKind::Conflict,
             Append(AppendError::KeyReused) | Importing(_) => ErrorKind::Conflict,
@@ -144,6 +199,20 @@ impl NodeError {
         }
     }
 
+    /// Whether a key group's next owner may do what this one could not.
+    pub(crate) fn may_pass_with_failover(&self) -> bool {
+        use NodeError::*;
+        match self {
+            Refused(refusal) => refusal.may_pass,
+            NoOwner { .. } | Unreachable { .. } | NotRunning { .. } | OutdatedDefinition | Fenced | Stopped => true,
+            other => matches!(other, Append(AppendError::Fenced)),
+        }
+    }
+
+    pub(crate) fn as_refusal(&self) -> Refusal {
+        Refusal { kind: self.kind(), message: self.to_string(), may_pass: self.may_pass_with_failover() }
+    }
+
     /// Whether a disk or the deep store failed, in a way that may pass.
     pub(crate) fn is_storage_outage(&self) -> bool {
         matches!(self, Self::DeepStore(_) | Self::File { .. } | Self::Segment(SegmentError::Io(_)))
@@ -164,6 +233,15 @@ impl NodeError {
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Self::Panicked(text.unwrap_or("a panic").to_owned())
+    }
+}
+
+impl From<etcd_client::Error> for NodeError {
+    fn from(error: etcd_client::Error) -> Self {
+        Self::Etcd(match error {
+            etcd_client::Error::GRpcStatus(status) => status.message().to_owned(),
+            other => other.to_string(),
+        })
     }
 }
 

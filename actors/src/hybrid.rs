@@ -30,7 +30,7 @@ pub struct TimeBoundary {
 
 impl Hybrid {
     pub fn of(registry: &Registry, offline: &Table, realtime: &Table) -> Result<Self> {
-        let (offline, realtime) = (offline.serving()?, realtime.serving()?);
+        let (offline, realtime) = (offline.serving(0)?, realtime.serving(0)?);
         let name = &realtime.layout().table.name;
         if offline.layout().table.has_columns_of(&realtime.layout().table) {
             return Ok(Self { offline, realtime });

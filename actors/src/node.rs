@@ -2,25 +2,27 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use dashmap::DashMap;
 use gamay_query::{Engine, Limits};
-use gamay_segment::{Part, SegmentView};
 use gamay_spec::{Ignored, Schema, TableType, split_table_name};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
+use crate::cluster::{Cluster, ClusterOptions, Steward};
 use crate::error::{NodeError, Result};
 use crate::hybrid::Hybrid;
 use crate::memory::{self, Memory};
 use crate::metrics::Metrics;
 use crate::queries::Queries;
 use crate::query_log::QueryLog;
-use crate::registrar::{self, Accepted, Registrar};
-use crate::runtime::{Serial, Threads};
-use crate::storage::{Cache, Catalog, CommitJob, DeepStore, JobState};
-use crate::table::Table;
+use crate::registrar::{self, Accepted, ReadDefinitions, Registrar};
+use crate::runtime::{Handles, Serial, Threads};
+use crate::storage::{Cache, Catalog, DeepStore};
+use crate::table::{Resume, Table};
 
 #[derive(Clone, Debug)]
 pub struct NodeOptions {
@@ -32,11 +34,13 @@ pub struct NodeOptions {
     pub cache_bytes: u64,
     /// Queries that take this long are logged.
     pub slow_query: Option<Duration>,
+    pub cluster: Option<ClusterOptions>,
 }
 
 /// What a table's actors need of their node.
 pub(crate) struct Services {
     pub store: DeepStore,
+    pub cluster: Option<Arc<Cluster>>,
     pub catalog: Catalog,
     /// For files that do not outlast the process.
     pub spill_dir: PathBuf,
@@ -52,9 +56,21 @@ pub(crate) struct Registry {
     pub tables: DashMap<(String, TableType), Arc<Table>>,
     /// While the two sides of a hybrid table take a new schema in turn, queries read them as they were.
     pub hybrids_in_change: DashMap<String, Hybrid>,
+    /// What [`Cluster::changes`] was when the deep store's definitions were last read.
+    pub changes_read: AtomicU64,
 }
 
 impl Registry {
+    pub fn has_read(&self, changes: u64) -> bool {
+        self.changes_read.load(Relaxed) >= changes
+    }
+
+    /// A node may be asked about a table that it has yet to hear of.
+    pub fn table_by_id(&self, id: Uuid) -> Result<Arc<Table>> {
+        let found = self.tables.iter().find(|table| table.entry().id == id).map(|table| table.clone());
+        found.ok_or(NodeError::OutdatedDefinition)
+    }
+
     pub fn schema(&self, name: &str) -> Result<Arc<Schema>> {
         let found = self.schemas.get(&name.to_lowercase()).map(|schema| schema.clone());
         found.ok_or_else(|| NodeError::NoSuchSchema(name.to_owned()))
@@ -97,7 +113,7 @@ pub struct Node {
 impl Node {
     /// Call it inside an actix system. It returns once every table has recovered or shows why it has not.
     pub async fn open(options: NodeOptions) -> Result<Self> {
-        let NodeOptions { data_dir, deep_store, memory_bytes, cache_bytes, slow_query } = options;
+        let NodeOptions { data_dir, deep_store, memory_bytes, cache_bytes, slow_query, cluster } = options;
         std::fs::create_dir_all(&data_dir).map_err(NodeError::file(&data_dir))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let catalog = Catalog::open(&data_dir)?;
@@ -106,7 +122,12 @@ impl Node {
             Some(location) => DeepStore::connect(&location, open_cache).await?,
             None => DeepStore::in_directory(&data_dir.join("deep-store"))?,
         };
+        let cluster = match cluster {
+            Some(options) => Some(Cluster::join(options, &store).await?),
+            None => None,
+        };
         let services = Arc::new(Services {
+            cluster,
             catalog,
             store,
             threads: Threads::start(cores).await?,
@@ -122,13 +143,53 @@ impl Node {
         let registry = Arc::<Registry>::default();
         let registrar = Registrar::new(services.clone(), registry.clone());
         let registrar = Serial::start(&services.threads.control, registrar, CancellationToken::new());
-        registrar.ask(registrar::Load).await?;
+        registrar.ask(ReadDefinitions::AtStart).await?;
+        if let Some(cluster) = services.cluster.clone() {
+            Steward::start(&services.threads, cluster, registry.clone(), registrar.clone());
+        }
         Ok(Self { services, registry, engine, query_log: Arc::new(QueryLog::new(slow_query)), registrar })
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.services.cluster.as_ref()
+    }
+
+    /// In a cluster, waits until other nodes own this one's key groups. They need its gRPC port for that.
+    pub async fn hand_over(&self) {
+        if let Some(cluster) = self.cluster() {
+            cluster.hand_over(&self.registry).await;
+        }
+    }
+
+    pub(crate) async fn read_definitions(&self, when: ReadDefinitions) -> Result<()> {
+        self.registrar.ask(when).await
+    }
+
+    /// In a cluster, changes are made one at a time, each from what the last has left, and every node is told.
+    async fn change<M: Send + 'static, R: Send + 'static>(&self, change: M) -> Result<R>
+    where
+        Registrar: Handles<M, Reply = R>,
+    {
+        let (Some(cluster), node) = (self.cluster().cloned(), self.clone()) else {
+            return self.registrar.ask(change).await;
+        };
+        let change = async move {
+            let _lock = cluster.lock_for_change().await?;
+            node.read_definitions(ReadDefinitions::BeforeChange).await?;
+            let outcome = node.registrar.ask(change).await;
+            cluster.announce_change().await;
+            outcome
+        };
+        // The lock must not end early because the caller has left.
+        self.services.threads.on_control(change).await?
     }
 
     /// Commits every table, so that the next start has nothing to read again.
     pub async fn shutdown(&self) -> Result<()> {
         self.registrar.ask(registrar::Shutdown).await?;
+        if let Some(cluster) = self.cluster() {
+            cluster.quit().await;
+        }
         self.services.catalog.flush()
     }
 
@@ -139,7 +200,7 @@ impl Node {
 
     /// Adds a schema, or changes it and the tables that use it.
     pub async fn put_schema(&self, schema: Value, replace: bool) -> Result<Vec<Ignored>> {
-        self.registrar.ask(registrar::PutSchema { schema: Schema::parse(&schema)?, replace }).await
+        self.change(registrar::PutSchema { schema: Schema::parse(&schema)?, replace }).await
     }
 
     pub fn schema(&self, name: &str) -> Result<Value> {
@@ -153,7 +214,7 @@ impl Node {
     }
 
     pub async fn delete_schema(&self, name: &str) -> Result<()> {
-        self.registrar.ask(registrar::DeleteSchema(name.to_owned())).await
+        self.change(registrar::DeleteSchema(name.to_owned())).await
     }
 
     /// Checks a config against its schema, without connecting to its streams.
@@ -163,16 +224,16 @@ impl Node {
 
     /// Returns once the table's start positions are committed.
     pub async fn create_table(&self, config: Value) -> Result<Accepted> {
-        self.registrar.ask(registrar::CreateTable(config)).await
+        self.change(registrar::CreateTable(config)).await
     }
 
     /// The change applies from the next record on.
     pub async fn update_table(&self, name: &str, config: Value) -> Result<Accepted> {
-        self.registrar.ask(registrar::UpdateTable { name: name.to_owned(), config }).await
+        self.change(registrar::UpdateTable { name: name.to_owned(), config }).await
     }
 
     pub async fn drop_table(&self, name: &str) -> Result<()> {
-        self.registrar.ask(registrar::DropTable(name.to_owned())).await
+        self.change(registrar::DropTable(name.to_owned())).await
     }
 
     /// Ignores case, and accepts the suffixes `_REALTIME` and `_OFFLINE`. With none, a hybrid table's REALTIME side.
@@ -189,49 +250,17 @@ impl Node {
         self.registry.tables()
     }
 
-    /// Starts to commit all that the table has consumed. Follow it with [`Node::commit_job`].
-    pub fn force_commit(&self, name: &str) -> Result<CommitJob> {
-        let table = self.table(name)?;
-        let consuming = table.segments().into_iter().filter(|segment| !segment.sealed).map(|segment| segment.name);
-        self.start_job(table.spec().name_with_type(), consuming.collect(), async move { table.commit().await })
+    pub(crate) fn table_by_id(&self, id: Uuid) -> Result<Arc<Table>> {
+        self.registry.table_by_id(id)
     }
 
-    /// Starts to bring a table's segments, or one of them, in line with its config. [`Node::commit_job`] follows it.
-    pub fn reload(&self, table: Arc<Table>, segment: Option<String>) -> Result<CommitJob> {
-        let all = || table.segments().into_iter().map(|segment| segment.name).collect();
-        let segments = segment.clone().map_or_else(all, |name| vec![name]);
-        self.start_job(table.spec().name_with_type(), segments, async move { table.reload(segment).await })
+    /// Stops reading the table's streams, and commits. The write API goes on working.
+    pub async fn pause(&self, name: &str) -> Result<()> {
+        self.change(registrar::Steer(name.to_owned(), None)).await
     }
 
-    /// How many of a running reload's segments are up to date. Clients take all of them for the end, so never that.
-    pub fn reloaded_so_far(&self, job: &CommitJob) -> usize {
-        let snapshot = self.table(&job.table).and_then(|table| Ok(table.serving()?.snapshot(Part::Rows)?));
-        let is_waiting = |view: &&SegmentView| {
-            view.segment.is_outdated() && job.segments.iter().any(|name| name == view.segment.name())
-        };
-        let waiting =
-            snapshot.map_or(job.segments.len(), |snapshot| snapshot.segments.iter().filter(is_waiting).count());
-        job.segments.len().saturating_sub(waiting.max(1))
-    }
-
-    fn start_job(
-        &self,
-        table: String,
-        segments: Vec<String>,
-        work: impl Future<Output = Result<()>> + Send + 'static,
-    ) -> Result<CommitJob> {
-        let (job, services) = (self.services.catalog.new_job(table, segments)?, self.services.clone());
-        let mut finished = job.clone();
-        self.services.threads.control.spawn(async move {
-            finished.state = work.await.map_or_else(|error| JobState::Failed(error.to_string()), |()| JobState::Done);
-            if let Err(error) = services.catalog.save_job(&finished) {
-                tracing::warn!(%error, job = finished.id, "cannot record a job's end");
-            }
-        });
-        Ok(job)
-    }
-
-    pub fn commit_job(&self, id: &str) -> Result<CommitJob> {
-        self.services.catalog.job(id)
+    /// Also starts the partitions that an error has stopped.
+    pub async fn resume(&self, name: &str, from: Resume) -> Result<()> {
+        self.change(registrar::Steer(name.to_owned(), Some(from))).await
     }
 }

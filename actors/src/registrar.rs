@@ -1,10 +1,13 @@
-//! The actor that creates, changes and drops schemas and tables. The deep store learns of a change first.
+//! The actor that creates, changes and drops schemas and tables. The deep store learns of a change first, and the
+//! other nodes of a cluster read it from there.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use futures::future::{join_all, try_join_all};
-use gamay_spec::{self as spec, Ignored, PendingIndex, Schema};
+use gamay_segment::KeyGroups;
+use gamay_spec::{self as spec, Ignored, PendingIndex, Schema, SpecError};
 use gamay_stream_plugins::source::connect;
 use serde_json::Value;
 use uuid::Uuid;
@@ -14,7 +17,10 @@ use crate::hybrid::Hybrid;
 use crate::node::{Registry, Services};
 use crate::runtime::{Behaviour, Handles, Tick};
 use crate::storage::TableEntry;
-use crate::table::{Definition, Sources, Table, check_stored_values};
+use crate::table::{Call, Definition, Hold, Resume, Sources, Table};
+
+/// Lets other nodes stop writing a dropped table's files before they are removed.
+const PURGE_DELAY_IN_CLUSTER: Duration = Duration::from_secs(10);
 
 /// A table config that was taken, and what in it has no effect.
 #[derive(Clone, Debug)]
@@ -41,8 +47,8 @@ pub(crate) fn define(registry: &Registry, config: &Value) -> Result<Definition> 
 pub(crate) struct Registrar {
     services: Arc<Services>,
     registry: Arc<Registry>,
-    /// Dropped tables whose files are still there.
-    to_purge: Vec<Uuid>,
+    /// Dropped tables whose files are still there, and when those may go.
+    to_purge: Vec<(Uuid, Instant)>,
 }
 
 impl Registrar {
@@ -66,32 +72,97 @@ impl Registrar {
         Ok(Some(other))
     }
 
+    fn check_tenant(&self, table: &spec::Table) -> Result<()> {
+        let (tenant, view) = (&table.placement.tenant, self.services.cluster.as_ref().map(|cluster| cluster.view()));
+        match view.is_some_and(|view| view.of_tenant(tenant).next().is_none()) {
+            true => Err(NodeError::NoTenant(tenant.clone())),
+            false => Ok(()),
+        }
+    }
+
     async fn remove(&mut self, table: &Table) -> Result<()> {
         let entry = table.entry();
         self.services.store.drop_table(&entry).await?;
-        self.registry.tables.remove(&Registry::key(&table.spec()));
-        self.services.metrics.remove_table(&entry.name);
-        table.close(false).await;
+        self.forget(table).await?;
         self.services.store.free_name(&entry).await?;
-        self.to_purge.push(entry.id);
-        self.services.catalog.forget_table(entry.id)
+        self.purge_soon(entry.id);
+        Ok(())
+    }
+
+    async fn forget(&self, table: &Table) -> Result<()> {
+        self.registry.tables.remove(&Registry::key(&table.spec()));
+        self.services.metrics.remove_table(&table.entry().name);
+        table.close(false).await;
+        self.services.catalog.forget_table(table.entry().id)
+    }
+
+    fn purge_soon(&mut self, table: Uuid) {
+        let delay = if self.services.cluster.is_some() { PURGE_DELAY_IN_CLUSTER } else { Duration::ZERO };
+        if self.to_purge.iter().all(|(known, _)| *known != table) {
+            self.to_purge.push((table, Instant::now() + delay));
+        }
+    }
+
+    /// While the two sides of a hybrid table take a new schema in turn, queries read them as they were.
+    fn keep_hybrid(&self, name: &str) {
+        if let Ok([offline, realtime]) = self.registry.tables_named(name).as_deref()
+            && let Ok(before) = Hybrid::of(&self.registry, offline, realtime)
+        {
+            self.registry.hybrids_in_change.insert(name.to_owned(), before);
+        }
+    }
+
+    async fn redefine(&self, table: &Table, definition: Definition, sources: Option<Sources>) -> Result<()> {
+        let (store, entry) = (&self.services.store, TableEntry { config: definition.config.clone(), ..revised(table) });
+        let change = async {
+            store.put_schema(&definition.schema.name, &definition.schema.to_json()).await?;
+            store.update_table(&entry).await
+        };
+        table.while_held(Hold::All, change).await?;
+        table.refresh(entry, Some(definition), sources).await;
+        Ok(())
+    }
+
+    /// Brings this node's table in line with its entry, or adds it.
+    async fn take_up(&self, entry: TableEntry) -> Result<()> {
+        let Ok(table) = self.registry.table_by_id(entry.id) else {
+            let definition = define(&self.registry, &entry.config)?;
+            let key = Registry::key(&definition.spec);
+            self.registry.tables.insert(key, Table::new(self.services.clone(), entry, definition));
+            return Ok(());
+        };
+        let (old, schema) = (table.entry(), self.registry.schema(&table.definition().schema.name)?);
+        let is_redefined = entry.config != old.config || schema.to_json() != table.schema();
+        // A revision that changes nothing else still ends a hold.
+        if is_redefined || entry.revision != old.revision {
+            let definition = is_redefined.then(|| define(&self.registry, &entry.config)).transpose()?;
+            self.keep_hybrid(&table.spec().name);
+            table.refresh(entry, definition, None).await;
+        }
+        Ok(())
     }
 }
 
+fn revised(table: &Table) -> TableEntry {
+    let entry = TableEntry::clone(&table.entry());
+    TableEntry { revision: entry.revision + 1, ..entry }
+}
+
 async fn check_change(table: &Table, new: &Definition) -> Result<()> {
-    let (old, spec) = (table.definition(), new.spec.clone());
+    let (old, groups) = (table.definition(), table.key_groups());
     Schema::check_update(&old.schema, &new.schema)?;
-    spec::Table::check_update(&old.spec, &spec)?;
-    if old
-        .spec
-        .columns
-        .iter()
-        .all(|old| spec.columns.iter().any(|new| (&new.name, new.data_type) == (&old.name, old.data_type)))
-    {
+    spec::Table::check_update(&old.spec, &new.spec)?;
+    if groups.count() > 1 && groups != KeyGroups::of(&new.spec) {
+        let what = "the key group that each key is in, which segmentPartitionConfig and the decoder decide,".to_owned();
+        return Err(SpecError::Unchangeable { what }.into());
+    }
+    let keeps_type = |old: &spec::Column| {
+        new.spec.columns.iter().any(|new| (&new.name, new.data_type) == (&old.name, old.data_type))
+    };
+    if old.spec.columns.iter().all(keeps_type) {
         return Ok(());
     }
-    let group = table.serving()?;
-    tokio::task::spawn_blocking(move || check_stored_values(&group, &spec)).await?
+    table.tell_all(Call::CheckValues { schema: new.schema.to_json(), config: new.config.clone() }).await
 }
 
 /// Fails with the reason if a stream cannot be reached.
@@ -110,36 +181,67 @@ impl Handles<Tick> for Registrar {
     type Reply = ();
 
     async fn handle(&mut self, _: Tick) -> Result<()> {
-        while let Some(at) = self.to_purge.iter().position(|&table| !self.services.store.is_in_use(table)) {
-            self.services.store.purge_table(self.to_purge[at]).await?;
+        let store = &self.services.store;
+        let is_due = |&(table, due): &(Uuid, Instant)| Instant::now() >= due && !store.is_in_use(table);
+        while let Some(at) = self.to_purge.iter().position(is_due) {
+            store.purge_table(self.to_purge[at].0).await?;
             self.to_purge.swap_remove(at);
         }
         Ok(())
     }
 }
 
-pub(crate) struct Load;
+/// Makes this node's schemas and tables those of the deep store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReadDefinitions {
+    /// Also starts the tables, and fails if one cannot be defined.
+    AtStart,
+    /// Under the cluster's lock.
+    BeforeChange,
+    Now,
+    IfChanged,
+}
 
-impl Handles<Load> for Registrar {
+impl Handles<ReadDefinitions> for Registrar {
     type Reply = ();
 
-    async fn handle(&mut self, _: Load) -> Result<()> {
-        let store = &self.services.store;
-        for schema in store.schemas().await? {
-            let schema = Schema::parse(&schema)?;
-            self.registry.schemas.insert(schema.name.to_lowercase(), Arc::new(schema));
+    async fn handle(&mut self, when: ReadDefinitions) -> Result<()> {
+        let (services, registry) = (self.services.clone(), self.registry.clone());
+        let (store, changes) = (&services.store, services.cluster.as_ref().map_or(0, |cluster| cluster.changes()));
+        if when == ReadDefinitions::IfChanged && registry.has_read(changes) {
+            return Ok(());
         }
-        for entry in store.tables().await? {
-            let definition = define(&self.registry, &entry.config);
-            let definition = definition
-                .map_err(|cause| NodeError::NotRunning { table: entry.name.clone(), cause: format!(": {cause}") })?;
-            self.registry
-                .tables
-                .insert(Registry::key(&definition.spec), Table::new(self.services.clone(), entry, definition));
+        // A schema is stored before its table, so it is read after.
+        let (tables, half_dropped) = store.tables().await?;
+        let schemas = store.schemas().await?.iter().map(Schema::parse).collect::<Result<Vec<_>, _>>()?;
+        registry.schemas.retain(|_, known| schemas.iter().any(|schema| schema.name == known.name));
+        schemas
+            .into_iter()
+            .for_each(|schema| _ = registry.schemas.insert(schema.name.to_lowercase(), Arc::new(schema)));
+        // Without the lock, another node could give the name to a new table meanwhile.
+        if services.cluster.is_none() || when == ReadDefinitions::BeforeChange {
+            try_join_all(half_dropped.iter().map(|entry| store.free_name(entry))).await?;
+            store.dropped_tables().await?.into_iter().for_each(|table| self.purge_soon(table));
         }
-        self.to_purge = store.dropped_tables().await?;
-        // A table that fails to recover shows why, and keeps trying.
-        join_all(self.registry.tables().iter().map(|table| table.start(None))).await;
+        for table in registry.tables().iter().filter(|table| tables.iter().all(|entry| entry.id != table.entry().id)) {
+            self.forget(table).await?;
+        }
+        for entry in tables {
+            let table = entry.name.clone();
+            match self.take_up(entry).await {
+                Err(cause) if when == ReadDefinitions::AtStart => {
+                    return Err(NodeError::NotRunning { table, cause: format!(": {cause}") });
+                }
+                Err(error) => tracing::error!(%error, table, "this node cannot use the table's definition"),
+                Ok(()) => {}
+            }
+        }
+        registry.hybrids_in_change.clear();
+        registry.changes_read.store(changes, Relaxed);
+        if when == ReadDefinitions::AtStart {
+            // A table that fails to recover shows why, and keeps trying.
+            join_all(registry.tables().iter().map(|table| table.start(None))).await;
+        }
         Ok(())
     }
 }
@@ -176,19 +278,13 @@ impl Handles<PutSchema> for Registrar {
                 changes.push((table, definition));
             }
         }
-        let Some((table, definition)) = changes.pop() else {
+        if changes.is_empty() {
             self.services.store.put_schema(&schema.name, &schema.to_json()).await?;
             self.registry.schemas.insert(schema.name.to_lowercase(), schema.clone());
-            return Ok(schema.ignored.clone());
-        };
-        for (table, definition) in changes.into_iter().chain([(table, definition)]) {
-            let name = &definition.spec.name;
-            if let Ok([offline, realtime]) = self.registry.tables_named(name).as_deref()
-                && let Ok(before) = Hybrid::of(&self.registry, offline, realtime)
-            {
-                self.registry.hybrids_in_change.insert(name.clone(), before);
-            }
-            table.redefine(definition, None).await.inspect_err(|_| self.registry.hybrids_in_change.clear())?;
+        }
+        for (table, definition) in changes {
+            self.keep_hybrid(&definition.spec.name);
+            self.redefine(&table, definition, None).await.inspect_err(|_| self.registry.hybrids_in_change.clear())?;
             self.registry.schemas.insert(schema.name.to_lowercase(), schema.clone());
         }
         self.registry.hybrids_in_change.clear();
@@ -224,18 +320,29 @@ impl Handles<CreateTable> for Registrar {
             return Err(NodeError::TableExists(existing.spec().name_with_type()));
         }
         let is_name_taken = self.other_side(&definition)?.is_some_and(|other| other.entry().name == spec.name);
+        self.check_tenant(&spec)?;
         let sources = connect_all(&self.services, &spec).await?;
         let entry = TableEntry {
             id: Uuid::new_v4(),
             name: if is_name_taken { spec.name_with_type() } else { spec.name.clone() },
             config: definition.config.clone(),
             paused: false,
+            key_groups: KeyGroups::of(&spec),
+            revision: 0,
         };
         if !self.services.store.create_table(&entry).await? {
             return Err(NodeError::TableExists(spec.name_with_type()));
         }
         let table = Table::new(self.services.clone(), entry, definition);
-        if let Err(error) = table.start(Some(sources)).await {
+        let started = match &self.services.cluster {
+            None => table.start(Some(sources)).await,
+            Some(cluster) => {
+                self.registry.tables.insert(Registry::key(&spec), table.clone());
+                cluster.announce_change().await;
+                table.tell_all(Call::Started).await
+            }
+        };
+        if let Err(error) = started {
             self.remove(&table).await?;
             return Err(error);
         }
@@ -263,10 +370,33 @@ impl Handles<UpdateTable> for Registrar {
         }
         check_change(table, &definition).await?;
         self.other_side(&definition)?;
+        self.check_tenant(&definition.spec)?;
         let (sources, accepted) =
             (connect_all(&self.services, &definition.spec).await?, Accepted::of(&definition.spec));
-        table.redefine(definition, Some(sources)).await?;
+        self.redefine(table, definition, Some(sources)).await?;
         Ok(accepted)
+    }
+}
+
+/// Pauses a table, or with a [`Resume`] resumes it.
+pub(crate) struct Steer(pub String, pub Option<Resume>);
+
+impl Handles<Steer> for Registrar {
+    type Reply = ();
+
+    async fn handle(&mut self, Steer(name, resume): Steer) -> Result<()> {
+        let table = self.registry.table(&name)?;
+        let entry = TableEntry { paused: resume.is_none(), ..revised(&table) };
+        let change = self.services.store.update_table(&entry);
+        match resume {
+            None => table.while_held(Hold::Streams, change).await?,
+            Some(from) => {
+                table.tell_all(Call::Resume(from)).await?;
+                change.await?;
+            }
+        }
+        table.refresh(entry, None, None).await;
+        Ok(())
     }
 }
 

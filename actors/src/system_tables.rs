@@ -11,6 +11,7 @@ use gamay_segment::{Group, KeySet, Part, SegmentError, Snapshot, rejects_layout,
 use gamay_spec::{self as spec, Column, DataType};
 
 use crate::access::{Caller, Denied, EVERYTHING, Right};
+use crate::cluster::{CopyStatus, NodeStatus, Role};
 use crate::hybrid::Hybrid;
 use crate::node::Node;
 use crate::table::Table;
@@ -24,7 +25,7 @@ enum Content {
     Computed(fn(&Node) -> Rows),
 }
 
-static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new(|| {
+static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 6]> = LazyLock::new(|| {
     use DataType::{Boolean, Double, Long, String as Text, Timestamp};
     let spec = |name, columns: &[(&str, DataType)]| {
         Arc::new(system_table(name, columns.iter().map(|&(name, data_type)| Column::new(name, data_type)).collect()))
@@ -42,6 +43,7 @@ static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new
         ("lag_records", Long),
         ("lag_ms", Long),
         ("error", Text),
+        ("key_group", Long),
     ];
     let query_columns = [
         ("id", Long),
@@ -66,9 +68,32 @@ static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 4]> = LazyLock::new
         ("tombstones", Long),
         ("bytes", Long),
         ("table_type", Text),
+        ("key_group", Long),
+    ];
+    let node_columns = [
+        ("node", Text),
+        ("http", Text),
+        ("grpc", Text),
+        ("tags", Text),
+        ("state", Text),
+        ("version", Text),
+        ("protocol", Long),
+        ("groups_owned", Long),
+        ("groups_replicated", Long),
+    ];
+    let placement_columns = [
+        ("table_name", Text),
+        ("key_group", Long),
+        ("node", Text),
+        ("role", Text),
+        ("state", Text),
+        ("keys", Long),
+        ("rows", Long),
     ];
     [
+        table("nodes", &node_columns, nodes as fn(&Node) -> Rows),
         table("partitions", &partition_columns, partitions),
+        table("placement", &placement_columns, placement),
         (spec("queries", &query_columns), Content::Queries),
         (rejects_layout().table.clone(), Content::Rejects),
         table("segments", &segment_columns, segments),
@@ -83,19 +108,21 @@ fn text(text: impl Into<Option<String>>) -> ScalarValue {
     ScalarValue::Utf8(text.into())
 }
 
+/// Answers come from streams and other nodes, and planning is not async.
+fn wait_for<F: Future>(answers: impl Iterator<Item = F>) -> Vec<F::Output> {
+    tokio::task::block_in_place(|| futures::executor::block_on(join_all(answers)))
+}
+
 fn partitions(node: &Node) -> Rows {
     let tables = node.tables();
-    // Lag comes from the streams, and planning is not async.
-    let statuses = tokio::task::block_in_place(|| {
-        futures::executor::block_on(join_all(tables.iter().map(|table| table.status())))
-    });
+    let statuses = wait_for(tables.iter().map(|table| table.status()));
     let rows = statuses.into_iter().flat_map(|table| {
         table.partitions.into_iter().map(move |partition| {
             vec![
                 text(table.name.clone()),
                 text(partition.stream),
                 long(u64::from(partition.partition)),
-                partition.state.into(),
+                text(partition.state),
                 text(partition.position),
                 text(partition.committed_position),
                 text(partition.end_position),
@@ -103,6 +130,7 @@ fn partitions(node: &Node) -> Rows {
                 long(partition.lag_records),
                 partition.lag_ms.into(),
                 text(partition.error),
+                long(u64::from(partition.key_group)),
             ]
         })
     });
@@ -134,17 +162,35 @@ fn queries(View { node, caller }: &View) -> Rows {
 }
 
 fn segments(node: &Node) -> Rows {
-    let rows = node.tables().into_iter().flat_map(|table| {
-        table.segments().into_iter().map(move |segment| {
-            let counts = [segment.stored_rows, segment.live_rows, segment.tombstones, segment.bytes].map(long);
-            [text(table.spec().name.clone()), text(segment.name), segment.sealed.into()]
-                .into_iter()
-                .chain(counts)
-                .chain([text(table.spec().table_type.to_string())])
-                .collect()
-        })
-    });
+    let tables = node.tables();
+    let rows =
+        tables.iter().zip(wait_for(tables.iter().map(|table| table.segments()))).flat_map(|(table, segments)| {
+            segments.unwrap_or_default().into_iter().map(move |segment| {
+                let counts = [segment.stored_rows, segment.live_rows, segment.tombstones, segment.bytes].map(long);
+                [text(table.spec().name.clone()), text(segment.name), segment.sealed.into()]
+                    .into_iter()
+                    .chain(counts)
+                    .chain([text(table.spec().table_type.to_string()), long(u64::from(segment.key_group))])
+                    .collect()
+            })
+        });
     rows.collect()
+}
+
+fn nodes(node: &Node) -> Rows {
+    let row = |NodeStatus { node, http, grpc, tags, state, version, protocol, groups_owned, groups_replicated }| {
+        let texts = [node, http, grpc, tags.join(","), state.to_owned(), version].map(text);
+        texts.into_iter().chain([protocol.into(), groups_owned, groups_replicated].map(long)).collect()
+    };
+    node.nodes().into_iter().map(row).collect()
+}
+
+fn placement(node: &Node) -> Rows {
+    let row = |CopyStatus { table, key_group, node, role, state, keys, rows }| {
+        let role = if role == Role::Owner { "owner" } else { "replica" };
+        vec![text(table), long(u64::from(key_group)), text(node), role.into(), state.into(), long(keys), long(rows)]
+    };
+    wait_for(node.tables().iter().map(|table| node.copies(table))).into_iter().flatten().map(row).collect()
 }
 
 struct SystemTable {
@@ -175,7 +221,7 @@ impl TableData for SystemTable {
             Content::Queries => queries(&self.view),
             Content::Rejects => {
                 let mut all = Snapshot::default();
-                for group in node.tables_read_by(caller).iter().filter_map(|table| table.serving().ok()) {
+                for group in node.tables_read_by(caller).iter().filter_map(|table| table.serving(0).ok()) {
                     all.segments.append(&mut group.snapshot(Part::Rejects)?.segments);
                 }
                 return Ok(all);
@@ -234,7 +280,7 @@ impl Catalog for View {
         let denied = |denied: Denied| QueryError::new(ErrorCode::AccessDenied, denied.to_string());
         self.caller.require(Right::Read, name).map_err(denied)?;
         let data = match self.node.registry.tables_named(name).as_deref() {
-            Ok([table]) => table.serving().map(|group| Arc::new(UserTable(group)) as _),
+            Ok([table]) => table.serving(0).map(|group| Arc::new(UserTable(group)) as _),
             Ok([offline, realtime]) => {
                 Hybrid::of(&self.node.registry, offline, realtime).map(|both| Arc::new(both) as _)
             }

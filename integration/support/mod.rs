@@ -1,5 +1,6 @@
 //! What the tests share: a running server, Kafka topics, services and waiting.
 
+mod cluster;
 mod http;
 mod server;
 mod table;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use cluster::{Cluster, ETCD_PORT};
 pub use server::Server;
 pub use table::Table;
 pub use topic::{BROKERS, Record, Topic};

@@ -49,6 +49,8 @@ pub struct Layout {
     column_history: Vec<String>,
     pub(crate) clock: Option<Clock>,
     derived: Vec<(usize, Arc<dyn Expression>)>,
+    /// What its segments' names start with.
+    pub segment_prefix: String,
 }
 
 impl Layout {
@@ -88,12 +90,28 @@ impl Layout {
         };
         let column_ids = table.columns.iter().map(id_of).collect();
         let (clock, derived) = (Clock::of(&table), Vec::new());
-        Self { table, columns, key, rank, functions, column_ids, column_history, clock, derived }
+        Self {
+            segment_prefix: table.name.clone(),
+            table,
+            columns,
+            key,
+            rank,
+            functions,
+            column_ids,
+            column_history,
+            clock,
+            derived,
+        }
     }
 
     /// How to compute a column from the others, for the files that lack it.
     pub fn with_derived(self, derived: Vec<(usize, Arc<dyn Expression>)>) -> Self {
         Self { derived, ..self }
+    }
+
+    /// Keeps the names of one key group's segments apart from the other groups'.
+    pub fn in_key_group(self, number: u32) -> Self {
+        Self { segment_prefix: format!("{}__group{number}", self.table.name), ..self }
     }
 
     pub(crate) fn derivation(&self, column: usize) -> Option<&dyn Expression> {

@@ -15,6 +15,7 @@ mod file;
 mod filter;
 mod group;
 mod index;
+mod key_groups;
 mod key_set;
 mod layout;
 mod liveness;
@@ -37,6 +38,7 @@ pub use index::{
     Area, Found, GEOGRAPHY, JsonCondition, JsonFilter, JsonStep, JsonTest, Pattern, Region, Search, TextQuery,
     TextQueryError, angle_between, decode_point, is_on_globe,
 };
+pub use key_groups::KeyGroups;
 pub use key_set::KeySet;
 pub use layout::{Layout, MergeFunctions};
 pub use liveness::Liveness;

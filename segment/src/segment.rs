@@ -222,7 +222,7 @@ impl SegmentBuilder {
         let (id, columns) = (SegmentId::next(), layout.columns.iter().map(ColumnBuilder::new).collect());
         Self {
             id,
-            name: format!("{}__{source}__consuming-{}", layout.table.name, id.0).into(),
+            name: format!("{}__{source}__consuming-{}", layout.segment_prefix, id.0).into(),
             rows: 0,
             heap_bytes: 0,
             layout,

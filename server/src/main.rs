@@ -8,6 +8,7 @@ mod grpc;
 mod health;
 mod http;
 mod logging;
+mod membership;
 mod serve;
 mod tls;
 

@@ -18,6 +18,7 @@ use tracing::{info, warn};
 use crate::exposure::{ExposureOptions, Protection};
 use crate::health::Health;
 use crate::logging::LogOptions;
+use crate::membership::MembershipOptions;
 use crate::{grpc, http};
 
 const ADDRESSES_FILE: &str = "addresses.json";
@@ -39,6 +40,8 @@ pub struct ServeOptions {
     stop_delay: Duration,
     #[command(flatten)]
     exposure: ExposureOptions,
+    #[command(flatten)]
+    membership: MembershipOptions,
     #[command(flatten)]
     logging: LogOptions,
     /// Log each query that takes this long, such as 500ms
@@ -76,6 +79,7 @@ async fn serve(
     let (listeners, protection) = options.exposure.listen()?;
     let (http, grpc) = (listeners.http.local_addr()?, listeners.grpc.local_addr()?);
     let addresses = Addresses { http, grpc, tls: protection.tls.is_some() };
+    let cluster = options.membership.resolve(addresses, protection.tls.as_ref())?;
     let (health, stop) = (Health::default(), CancellationToken::new());
     let http = http::serve(health.clone(), listeners.http, protection.clone())?;
     let (http_handle, http) = (http.handle(), actix::spawn(http));
@@ -90,6 +94,7 @@ async fn serve(
         data_dir: data_dir.to_owned(),
         deep_store: options.deep_store,
         memory_bytes: memory_bytes.try_into()?,
+        cluster,
         cache_bytes: options.cache,
         slow_query: options.slow_query,
     })
@@ -113,7 +118,7 @@ async fn serve(
         warn!("stopping at once: the next start reads again what was not committed");
         process::exit(1);
     });
-    tokio::time::sleep(options.stop_delay).await;
+    tokio::join!(tokio::time::sleep(options.stop_delay), node.hand_over());
     stop.cancel();
     let ((), http, grpc) = tokio::join!(http_handle.stop(true), http, grpc);
     fs::remove_file(addresses_file).ok();

@@ -3,6 +3,7 @@
 mod error;
 mod lifecycle;
 mod parse;
+mod placement;
 mod position;
 mod schema;
 mod secret;
@@ -14,6 +15,7 @@ pub mod time;
 pub use error::{Ignored, SpecError};
 pub use lifecycle::*;
 pub use parse::*;
+pub use placement::*;
 pub use position::*;
 pub use schema::*;
 pub use secret::Secret;

@@ -111,7 +111,7 @@ pub enum PulsarAuth {
 }
 
 /// Where a new table starts reading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Start {
     Earliest,
     Latest,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Column, Ignored, Lifecycle, Stream};
+use crate::{Column, Ignored, Lifecycle, Placement, Stream};
 
 /// Columns are named by their place in [`Table::columns`].
 #[derive(Clone, Debug)]
@@ -23,6 +23,7 @@ pub struct Table {
     pub lifecycle: Lifecycle,
     pub is_dimension_table: bool,
     pub key_groups: u32,
+    pub placement: Placement,
     pub query_timeout: Option<Duration>,
     pub max_queries_per_second: Option<f64>,
     /// The config asks for a star-tree index.

@@ -108,7 +108,7 @@ impl Node {
     /// In Prometheus's text format.
     pub async fn metrics(&self) -> String {
         let tables = self.tables();
-        let statuses = join_all(tables.iter().map(|table| table.status())).await;
+        let statuses = join_all(tables.iter().map(|table| table.own_status())).await;
         // The two sides of a hybrid table must not share their labels.
         let names: Vec<_> = tables.iter().map(|table| table.entry().name.clone()).collect();
         let scrape = Scrape::default();

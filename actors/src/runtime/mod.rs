@@ -30,12 +30,10 @@ pub(crate) struct Threads {
 
 impl Threads {
     pub async fn start(cores: usize) -> Result<Self> {
-        let control = Arbiter::new().handle();
-        let (sender, runtime) = tokio::sync::oneshot::channel();
-        control.spawn_fn(|| _ = sender.send(Handle::current()));
+        let (control, control_runtime) = io_thread().await?;
         Ok(Self {
             control,
-            control_runtime: runtime.await.map_err(|_| NodeError::Stopped)?,
+            control_runtime,
             consumers: (0..cores).map(|_| Arbiter::new().handle()).collect(),
             next_consumer: AtomicUsize::new(0),
             background: Pool::start("seal", cores.max(2))?,
@@ -51,6 +49,13 @@ impl Threads {
     pub async fn on_control<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Result<T> {
         Ok(self.control_runtime.spawn(work).await?)
     }
+}
+
+/// Starts a thread for work that mostly waits.
+pub(crate) async fn io_thread() -> Result<(ArbiterHandle, Handle)> {
+    let (thread, (sender, runtime)) = (Arbiter::new().handle(), tokio::sync::oneshot::channel());
+    thread.spawn_fn(|| _ = sender.send(Handle::current()));
+    Ok((thread, runtime.await.map_err(|_| NodeError::Stopped)?))
 }
 
 /// actix would let a panic end the actor in silence.

@@ -32,7 +32,7 @@ pub enum JobState {
 
 pub(crate) struct Catalog {
     database: sled::Db,
-    /// By table id: the last commit that this node made.
+    /// By table id and key group: the last commit that this node made.
     commits: sled::Tree,
     /// By a rising number.
     jobs: sled::Tree,
@@ -55,6 +55,10 @@ impl CacheUses {
     pub fn note(&self, name: &str, used_at: Option<u64>) {
         _ = used_at.map_or_else(|| self.0.remove(name), |time| self.0.insert(name, &time.to_be_bytes()));
     }
+}
+
+fn commit_key(table: Uuid, group: u32) -> Vec<u8> {
+    [table.as_bytes(), &group.to_be_bytes()[..]].concat()
 }
 
 impl Catalog {
@@ -92,25 +96,26 @@ impl Catalog {
     }
 
     /// 0 if this node knows of none.
-    pub fn last_commit(&self, table: Uuid) -> Result<u64> {
-        let number = self.commits.get(table)?.and_then(|bytes| bytes.as_ref().try_into().ok());
+    pub fn last_commit(&self, table: Uuid, group: u32) -> Result<u64> {
+        let number = self.commits.get(commit_key(table, group))?.and_then(|bytes| bytes.as_ref().try_into().ok());
         Ok(number.map_or(0, u64::from_be_bytes))
     }
 
-    pub fn note_commit(&self, table: Uuid, number: u64) -> Result<()> {
-        Ok(self.commits.insert(table, &number.to_be_bytes()).map(drop)?)
+    pub fn note_commit(&self, table: Uuid, group: u32, number: u64) -> Result<()> {
+        Ok(self.commits.insert(commit_key(table, group), &number.to_be_bytes()).map(drop)?)
     }
 
     pub fn forget_table(&self, table: Uuid) -> Result<()> {
-        Ok(self.commits.remove(table).map(drop)?)
+        Ok(self.commits.scan_prefix(table).keys().try_for_each(|key| self.commits.remove(key?).map(drop))?)
     }
 
-    /// Older jobs make room for it.
-    pub fn new_job(&self, table: String, segments: Vec<String>) -> Result<CommitJob> {
+    /// Older jobs make room for it. In a cluster its id names the node that runs it.
+    pub fn new_job(&self, node: Option<&str>, table: String, segments: Vec<String>) -> Result<CommitJob> {
         if self.jobs.len() as u64 >= KEPT_JOBS {
             self.jobs.pop_min()?;
         }
-        let id = format!("{:016x}", self.database.generate_id()?);
+        let id =
+            format!("{:016x}{}", self.database.generate_id()?, node.map(|it| format!("-{it}")).unwrap_or_default());
         let job = CommitJob {
             id,
             table,

@@ -17,7 +17,19 @@ use super::files::FilesInUse;
 use super::remote::{Remote, has_conditional_puts};
 use crate::error::{NodeError, Result};
 
-const FORMAT: u32 = 1;
+/// The newest that this version reads.
+const FORMAT: u32 = 2;
+
+/// A document is written in the oldest format whose readers would understand it, so that rollbacks work.
+pub(crate) trait Document: Serialize {
+    fn format(&self) -> u32 {
+        1
+    }
+}
+
+impl Document for serde_json::Value {}
+
+impl Document for uuid::Uuid {}
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
@@ -96,13 +108,13 @@ impl DeepStore {
         serde_json::from_str(content.get()).map_err(|cause| damaged(&cause))
     }
 
-    pub async fn put(&self, path: &Path, document: &impl Serialize) -> Result<()> {
+    pub async fn put(&self, path: &Path, document: &impl Document) -> Result<()> {
         self.objects.put(path, wrap(document).into()).await?;
         Ok(())
     }
 
     /// Returns false if something else is there. The same document counts as ours: an earlier try may have landed.
-    pub async fn create(&self, path: &Path, document: &impl Serialize) -> Result<bool> {
+    pub async fn create(&self, path: &Path, document: &impl Document) -> Result<bool> {
         let bytes = bytes::Bytes::from(wrap(document));
         match self.objects.put_opts(path, bytes.clone().into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
@@ -136,8 +148,9 @@ fn with_causes(error: &dyn std::error::Error) -> String {
     }
 }
 
-fn wrap(document: &impl Serialize) -> Vec<u8> {
+fn wrap(document: &impl Document) -> Vec<u8> {
     let content = serde_json::value::to_raw_value(document).expect("stored documents have only text for keys");
-    let envelope = Envelope { format: FORMAT, checksum: crc32fast::hash(content.get().as_bytes()), content: &content };
+    let envelope =
+        Envelope { format: document.format(), checksum: crc32fast::hash(content.get().as_bytes()), content: &content };
     serde_json::to_vec(&envelope).expect("as above")
 }

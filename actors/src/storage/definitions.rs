@@ -1,14 +1,16 @@
 //! Schemas and table configs in the deep store.
 
 use futures::{StreamExt, TryStreamExt};
+use gamay_segment::KeyGroups;
+use gamay_spec::Schema;
 use object_store::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::DeepStore;
 use super::deep_store::Place;
+use super::{DeepStore, Document};
 use crate::error::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +22,19 @@ pub(crate) struct TableEntry {
     /// With `${NAME}` references as they were written.
     pub config: Value,
     pub paused: bool,
+    /// Fixed when the table is created. An entry without it has one group, whatever its config asks for.
+    #[serde(default)]
+    pub key_groups: KeyGroups,
+    /// Rises with each change.
+    #[serde(default)]
+    pub revision: u64,
+}
+
+impl Document for TableEntry {
+    /// A reader of format 1 would take the first key group for the whole table.
+    fn format(&self) -> u32 {
+        if self.key_groups.count() == 1 { 1 } else { 2 }
+    }
 }
 
 impl TableEntry {
@@ -54,16 +69,21 @@ impl DeepStore {
         self.delete(vec![named("schemas", name)]).await
     }
 
-    /// Leaves out those whose drop was cut short.
-    pub async fn tables(&self) -> Result<Vec<TableEntry>> {
-        let (mut tables, dropped) = (self.documents::<TableEntry>("tables").await?, self.dropped_tables().await?);
-        for table in tables.extract_if(.., |table| dropped.contains(&table.id)).collect::<Vec<_>>() {
-            self.free_name(&table).await?;
-        }
+    /// The tables, and those whose drop has yet to free their name.
+    pub async fn tables(&self) -> Result<(Vec<TableEntry>, Vec<TableEntry>)> {
+        let (tables, dropped) = (self.documents::<TableEntry>("tables").await?, self.dropped_tables().await?);
+        let (half_dropped, tables): (_, Vec<_>) = tables.into_iter().partition(|table| dropped.contains(&table.id));
         // Another node may have dropped a table while this one was down.
         let folders: Vec<_> = tables.iter().map(TableEntry::data_path).collect();
         self.forget_cached(|object| !folders.iter().any(|folder| object.prefix_matches(folder)));
-        Ok(tables)
+        Ok((tables, half_dropped))
+    }
+
+    /// Whether these are what is stored now.
+    pub async fn has_definition(&self, table: &TableEntry, schema: &Schema) -> Result<bool> {
+        let stored: TableEntry = self.get(&named("tables", &table.name)).await?;
+        let stored_schema = Schema::parse(&self.get(&named("schemas", &schema.name)).await?)?;
+        Ok((stored.id, stored.revision) == (table.id, table.revision) && stored_schema.to_json() == schema.to_json())
     }
 
     /// Returns false if the name is taken.

@@ -58,7 +58,7 @@ impl FilesInUse {
 pub(crate) struct GroupFiles {
     store: DeepStore,
     folder: Path,
-    epoch: u64,
+    pub epoch: u64,
     serial: AtomicU64,
     /// Segments that are written, and have yet to reach a remote store.
     unsent: Mutex<HashMap<FileName, Arc<Bytes>>>,
@@ -207,6 +207,6 @@ fn open_in_place(layout: &Arc<Layout>, name: &FileName, path: &LocalPath, held: 
 }
 
 fn open(layout: &Arc<Layout>, name: &FileName, file: impl FileSource + 'static) -> Result<Arc<Segment>> {
-    let name = format!("{}__{}", layout.table.name, name.0.trim_end_matches(".seg"));
+    let name = format!("{}__{}", layout.segment_prefix, name.0.trim_end_matches(".seg"));
     Ok(Arc::new(Segment::open(layout.clone(), &name, file)?))
 }

@@ -7,7 +7,7 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{DeepStore, FileName};
+use super::{DeepStore, Document, FileName};
 use crate::error::{NodeError, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,6 +46,8 @@ pub(crate) struct WinnersEntry {
     pub live: usize,
 }
 
+impl Document for Manifest {}
+
 impl Manifest {
     pub fn entries(&self) -> impl Iterator<Item = &SegmentEntry> {
         self.segments.iter().chain(&self.rejects)
@@ -83,19 +85,23 @@ impl Manifests {
         Ok(numbers)
     }
 
-    /// Commits the latest manifest again under a new epoch, after which no earlier owner can commit.
     /// `known` is a commit that this node has seen, which the deep store must not have lost.
+    pub async fn latest(&self, known: u64) -> Result<Manifest> {
+        match self.numbers_after(known.saturating_sub(1)).await?.last() {
+            Some(&number) => self.store.get(&self.path(number)).await,
+            None if known == 0 => Ok(Manifest::default()),
+            None => {
+                let cause = "this node committed it, and neither it nor a later one is there; \
+                             if the deep store was restored from a backup, empty the data directory";
+                Err(NodeError::Damaged { file: self.path(known).to_string(), cause: cause.to_owned() })
+            }
+        }
+    }
+
+    /// Commits the latest manifest again under a new epoch, after which no earlier owner can commit.
     pub async fn take_over(&self, known: u64) -> Result<Manifest> {
         loop {
-            let latest = match self.numbers_after(known.saturating_sub(1)).await?.last() {
-                Some(&number) => self.store.get(&self.path(number)).await?,
-                None if known == 0 => Manifest::default(),
-                None => {
-                    let cause = "this node committed it, and neither it nor a later one is there; \
-                                 if the deep store was restored from a backup, empty the data directory";
-                    return Err(NodeError::Damaged { file: self.path(known).to_string(), cause: cause.to_owned() });
-                }
-            };
+            let latest = self.latest(known).await?;
             let ours = Manifest { number: latest.number + 1, epoch: latest.epoch + 1, owner: Uuid::new_v4(), ..latest };
             match self.commit(&ours).await {
                 Err(NodeError::Fenced) => {}

@@ -20,7 +20,10 @@ use super::status::Subject;
 use crate::error::{NodeError, Result};
 use crate::memory::Pressure;
 use crate::runtime::{Behaviour, Handles, Pool, Tick};
-use crate::storage::{FileName, Manifest, Manifests, SegmentEntry, WinnersEntry};
+use crate::storage::{FileName, Manifest, SegmentEntry, WinnersEntry};
+
+/// Replicas change files only at a cut, and keep those that a rewrite has replaced until then.
+const REPLICA_CATCH_UP: Duration = Duration::from_secs(60);
 
 /// A segment that is durable, and that no manifest names yet.
 pub(super) struct Install {
@@ -51,18 +54,20 @@ pub(super) struct Commit {
 pub(super) struct Committer {
     run: Arc<Run>,
     table: Uuid,
-    manifests: Manifests,
     last: Manifest,
     /// When the group was last seen to hold nothing that is not committed.
     clean_at: Instant,
     cleanup: Cleanup,
     /// An import may take the table back to an earlier commit, so the push log must stay.
     is_forked: bool,
+    /// The first rewrite since the last cut.
+    rewritten_at: Option<Instant>,
 }
 
 impl Committer {
-    pub fn new(run: Arc<Run>, table: Uuid, manifests: Manifests, last: Manifest) -> Self {
-        Self { run, table, manifests, last, clean_at: Instant::now(), cleanup: Cleanup::default(), is_forked: false }
+    pub fn new(run: Arc<Run>, table: Uuid, last: Manifest) -> Self {
+        let (clean_at, cleanup) = (Instant::now(), Cleanup::default());
+        Self { run, table, last, clean_at, cleanup, is_forked: false, rewritten_at: None }
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -77,7 +82,10 @@ impl Committer {
         for (part, rewrite) in seals {
             installs.push(Install::prepare(run, background, Subject::Commit, part, rewrite).await?);
         }
-        self.publish(checkpoint, installs).await
+        self.publish(checkpoint, installs).await?;
+        self.rewritten_at = None;
+        self.run.feed.committed(&self.last, &self.run.committed.lock());
+        Ok(())
     }
 
     /// Commits `checkpoint` with `installs` in place of their inputs, and then makes the same swap in the group.
@@ -92,14 +100,14 @@ impl Committer {
         let (run, background) = (&self.run, &self.run.services.threads.background);
         let (Draft { mut manifest, winners_file, winners }, checkpoint, installs) = background.run(describe).await?;
         if manifest == self.last {
-            return run.persist(Subject::Commit, || self.manifests.check_is_last(manifest.number)).await;
+            return run.persist(Subject::Commit, || run.manifests.check_is_last(manifest.number)).await;
         }
         manifest.number += 1;
         if !winners.is_empty() {
             let winners = bytes::Bytes::from(winners);
             run.persist(Subject::Commit, || run.files.put(&winners_file, winners.clone())).await?;
         }
-        run.persist(Subject::Commit, || self.manifests.commit(&manifest)).await?;
+        run.persist(Subject::Commit, || run.manifests.commit(&manifest)).await?;
         self.last = manifest;
         self.cleanup.expect_garbage();
         run.counters.commits.inc();
@@ -117,7 +125,7 @@ impl Committer {
         run.memory.update(run.group.usage());
         run.cuts.send_modify(|_| ());
         // Neither is needed for the commit, and the next one tries again.
-        let noted = run.services.catalog.note_commit(self.table, self.last.number);
+        let noted = run.services.catalog.note_commit(self.table, run.scope.number, self.last.number);
         let trimmed = if self.is_forked { Ok(()) } else { run.push_log.committed(0, &pushed).await };
         if let Err(error) = noted.and(trimmed.map_err(NodeError::from)) {
             tracing::warn!(%error, table = run.definition.spec.name, "cannot tidy up after a commit");
@@ -188,6 +196,7 @@ impl Handles<Install> for Committer {
 
     async fn handle(&mut self, install: Install) -> Result<()> {
         let checkpoint = Checkpoint::clone(&self.run.committed.lock());
+        self.rewritten_at.get_or_insert_with(Instant::now);
         self.publish(checkpoint, vec![install]).await
     }
 }
@@ -237,10 +246,14 @@ impl Handles<Tick> for Committer {
         if run.group.progress() == run.committed.lock().progress {
             self.clean_at = Instant::now();
         }
-        if self.clean_at.elapsed() >= run.definition.spec.flush.age || run.memory.pressure() == Pressure::CommitDue {
+        let is_owed = self.rewritten_at.is_some_and(|at| at.elapsed() >= REPLICA_CATCH_UP) && run.feed.is_followed();
+        if is_owed
+            || self.clean_at.elapsed() >= run.definition.spec.flush.age
+            || run.memory.pressure() == Pressure::CommitDue
+        {
             self.commit().await?;
         }
-        if let Err(error) = self.cleanup.run_if_due(&run.files, &self.manifests, &self.last).await {
+        if let Err(error) = self.cleanup.run_if_due(&run.files, &run.manifests, &self.last).await {
             tracing::warn!(%error, table = run.definition.spec.name, "cannot remove unused files yet");
         }
         Ok(())

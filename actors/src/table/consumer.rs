@@ -108,6 +108,7 @@ impl Assignment {
             let is_outage = match &error {
                 NodeError::Source(cause) => cause.is_transient(),
                 NodeError::Decode(DecodeError::Registry { .. }) => true,
+                NodeError::StrayKey { .. } => false,
                 _ => return Err(error),
             };
             self.run.problems.set(subject.clone(), &error);
@@ -148,11 +149,12 @@ impl Assignment {
     async fn apply(
         &self,
         records: &Records,
-        prepared: Prepared,
+        mut prepared: Prepared,
         fetched: Fetched,
         progress: &mut Progress,
     ) -> Result<()> {
-        let Prepared { rows, events, rejected, skipped } = prepared;
+        let stray = self.run.scope.narrow(&self.run.definition.spec, &self.partition, &mut prepared)?;
+        let Prepared { rows, events, rejected, skipped, max_time_us } = prepared;
         let mut rest = Rest { assignment: self, records, fetched, rows, rejected, first: 0, progress };
         self.run.counters.skipped.inc_by(skipped);
         for event in events {
@@ -169,6 +171,11 @@ impl Assignment {
             };
             rest.apply_before(event.record + 1, change).await?;
         }
+        if let Some(record) = stray {
+            rest.apply_before(record, Change::Rows).await?;
+            return Err(NodeError::StrayKey { position: records.position_of(record as usize) });
+        }
+        rest.progress.max_time_us = rest.progress.max_time_us.max(max_time_us);
         rest.apply_before(records.len() as u32, Change::Rows).await
     }
 }

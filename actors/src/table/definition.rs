@@ -46,7 +46,7 @@ impl Definition {
         Ok(decode::decoder_for_transforms(format, &self.spec, &self.source_fields(), &self.transforms.origins())?)
     }
 
-    pub fn layout(&self, column_history: Vec<String>) -> Result<Arc<Layout>> {
+    pub fn layout(&self, column_history: Vec<String>) -> Result<Layout> {
         let (mut functions, columns) = (MergeFunctions::default(), &self.spec.columns);
         if let Mode::Upsert(upsert) = &self.spec.mode {
             let fields =
@@ -65,7 +65,7 @@ impl Definition {
                 functions.post_merge.push((at, ColumnExpression::compile(expression, fields(""), &columns[at])?));
             }
         }
-        Ok(Arc::new(Layout::new(self.spec.clone(), column_history, functions).with_derived(derivations(&self.spec))))
+        Ok(Layout::new(self.spec.clone(), column_history, functions).with_derived(derivations(&self.spec)))
     }
 }
 

@@ -64,7 +64,7 @@ impl Expression for Derivation {
 }
 
 /// A decimal that gains fraction digits loses as many before the point. This blocks.
-pub(crate) fn check_stored_values(group: &Group, new: &spec::Table) -> Result<()> {
+pub(super) fn check_stored_values(group: &Group, new: &spec::Table) -> Result<()> {
     let exact = CastOptions { safe: false, ..CastOptions::default() };
     for (at, old) in group.layout().table.columns.iter().enumerate() {
         let is_rescaled = |new: &&Column| new.name == old.name && new.data_type != old.data_type;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use gamay_segment::{Filter, Part, Removal, Rewrite, RowSet, Segment, SegmentView};
 
-use super::Table;
 use super::compactor::Compactor;
 use super::definition::compile_purge;
+use super::{Call, KeyGroup, Table};
 use crate::error::{NodeError, Result};
 use crate::runtime::Handles;
 
@@ -28,18 +28,35 @@ pub(super) struct Purge {
 impl Table {
     /// Rewrites the outdated segments, or the one that is named, with the config's types, codecs and indexes.
     pub(crate) async fn reload(&self, segment: Option<String>) -> Result<()> {
-        self.shared.run()?.compactor().ask(Request(Reload(segment))).await?
+        self.tell_all(Call::Reload(segment)).await
     }
 
     /// Removes the rows for which the SQL `predicate` is true, and rewrites the files that held them.
     /// Returns how many there were.
     pub async fn purge(&self, predicate: &str) -> Result<usize> {
-        let (_no_import, run) = (self.without_import()?, self.shared.run()?);
-        run.compactor().ask(Request(compile_purge(predicate, &run.definition.spec)?)).await?
+        Ok(self.ask_all::<usize>(Call::Purge(predicate.to_owned())).await?.into_iter().sum())
     }
 
     /// Removes the rows of one segment, or of all, and forgets their keys. Stream positions stay as they are.
     pub async fn drop_segments(&self, segment: Option<String>) -> Result<()> {
+        let Some(name) = segment else { return self.tell_all(Call::DropSegments(None)).await };
+        let found = self.segments().await?.into_iter().find(|segment| segment.name == name);
+        let found = found.ok_or(NodeError::NoSuchSegment(name))?;
+        self.ask(found.key_group, Call::DropSegments(Some(found.name))).await
+    }
+}
+
+impl KeyGroup {
+    pub(super) async fn reload(&self, segment: Option<String>) -> Result<()> {
+        self.shared.run()?.compactor().ask(Request(Reload(segment))).await?
+    }
+
+    pub(super) async fn purge(&self, predicate: &str) -> Result<usize> {
+        let (_no_import, run) = (self.without_import()?, self.shared.run()?);
+        run.compactor().ask(Request(compile_purge(predicate, &run.definition.spec)?)).await?
+    }
+
+    pub(super) async fn drop_segments(&self, segment: Option<String>) -> Result<()> {
         let _no_import = self.without_import()?;
         self.shared.run()?.compactor().ask(Request(DropSegments(segment))).await?
     }

@@ -1,17 +1,23 @@
-//! A table: the handle that others hold, and the actors behind it.
+//! A table: the handle that others hold, the key groups of it that this node holds, and the actors behind those.
 
+mod calls;
 mod cleanup;
 mod committer;
 mod compactor;
 mod consumer;
 mod definition;
 mod evolution;
+mod feed;
 mod import;
 mod key_changes;
+mod key_group;
 mod lifecycle;
+mod overview;
 mod pipeline;
 mod positions;
+mod replica;
 mod run;
+mod scope;
 mod status;
 mod supervisor;
 mod unread;
@@ -21,117 +27,147 @@ mod write;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwap;
+pub(crate) use calls::{Call, Holder};
 pub(crate) use definition::Definition;
-pub(crate) use evolution::check_stored_values;
-use gamay_segment::Group;
+use futures::future::join_all;
+use gamay_segment::{Group, KeyGroups};
 use gamay_stream_plugins::source::Source;
 pub use import::{Imported, Upload};
+pub(crate) use key_group::KeyGroup;
+use key_group::Shared;
+use parking_lot::RwLock;
 pub use positions::Resume;
-use run::Run;
 use serde_json::Value;
-use status::Problems;
 pub use status::{PartitionStatus, SegmentStatus, TableState, TableStatus};
-use supervisor::Supervisor;
+pub(crate) use supervisor::Hold;
 use tokio_util::sync::CancellationToken;
 pub use write::Written;
 
+use crate::cluster::{Role, Target};
 use crate::error::{NodeError, Result};
 use crate::metrics::TableCounters;
 use crate::node::Services;
-use crate::runtime::Serial;
 use crate::storage::TableEntry;
 
 /// By topic.
 pub(crate) type Sources = BTreeMap<String, Arc<dyn Source>>;
 
-/// What outlasts a table's restarts. Only its supervisor replaces these.
-struct Shared {
+/// Every node has one for every table, whether or not it holds any of its rows.
+pub struct Table {
     services: Arc<Services>,
     entry: ArcSwap<TableEntry>,
     definition: ArcSwap<Definition>,
-    run: ArcSwapOption<Run>,
-    /// Shared by writes until they are in the push log, and held alone by a restart, so that it fails none of them.
-    handover: tokio::sync::RwLock<()>,
-    /// What queries read. After a restart it stays the old group until the new one has caught up with it, so that
-    /// no reader sees time go backwards.
-    serving: ArcSwapOption<Group>,
-    problems: Arc<Problems>,
+    /// Those that this node holds, by number: all of them, outside a cluster.
+    groups: RwLock<BTreeMap<u32, Arc<KeyGroup>>>,
     counters: TableCounters,
-}
-
-impl Shared {
-    fn not_running(&self) -> NodeError {
-        NodeError::NotRunning { table: self.entry.load().name.clone(), cause: self.problems.as_cause() }
-    }
-
-    fn run(&self) -> Result<Arc<Run>> {
-        self.run.load_full().filter(|run| !run.stop.is_cancelled()).ok_or_else(|| self.not_running())
-    }
-}
-
-pub struct Table {
-    shared: Arc<Shared>,
-    supervisor: Serial<Supervisor>,
-    /// An import holds it alone.
-    imports: tokio::sync::RwLock<()>,
     stop: CancellationToken,
 }
 
 impl Table {
     pub(crate) fn new(services: Arc<Services>, entry: TableEntry, definition: Definition) -> Arc<Self> {
-        let shared = Arc::new(Shared {
+        Arc::new(Self {
             counters: services.metrics.add_table(&entry.name),
-            problems: Arc::new(Problems::new(&entry.name)),
             entry: ArcSwap::from_pointee(entry),
             definition: ArcSwap::from_pointee(definition),
-            run: ArcSwapOption::empty(),
-            handover: Default::default(),
-            serving: ArcSwapOption::empty(),
+            groups: RwLock::default(),
+            stop: CancellationToken::new(),
             services,
-        });
-        let stop = CancellationToken::new();
-        let supervisor = Supervisor::new(shared.clone(), stop.clone());
-        Arc::new(Self {
-            supervisor: Serial::start(&shared.services.threads.control, supervisor, stop.clone()),
-            imports: Default::default(),
-            shared,
-            stop,
         })
     }
 
-    /// Given `sources`, it also waits until their start positions are committed.
-    pub(crate) async fn start(&self, sources: Option<Sources>) -> Result<()> {
-        self.supervisor.ask(supervisor::Start(sources)).await
+    fn numbers(&self) -> std::ops::Range<u32> {
+        0..self.entry.load().key_groups.count()
     }
 
-    pub(crate) async fn redefine(&self, definition: Definition, sources: Option<Sources>) -> Result<()> {
-        self.supervisor.ask(supervisor::Redefine { definition, sources }).await
+    fn target(&self, group: u32) -> Target {
+        Target { table: self.entry.load().id, group }
+    }
+
+    fn held(&self) -> Vec<Arc<KeyGroup>> {
+        self.groups.read().values().cloned().collect()
+    }
+
+    /// The lock keeps a change of definition from passing a new group by.
+    fn hold(&self, number: u32) -> Arc<KeyGroup> {
+        self.groups.write().entry(number).or_insert_with(|| KeyGroup::new(self, number)).clone()
+    }
+
+    /// Outside a cluster, starts every key group. Given `sources`, it waits until start positions are committed.
+    pub(crate) async fn start(&self, sources: Option<Sources>) -> Result<()> {
+        if self.services.cluster.is_some() {
+            return Ok(());
+        }
+        let groups: Vec<_> = self.numbers().map(|number| self.hold(number)).collect();
+        join_all(groups.iter().map(|group| group.start(self.for_one_group(&sources)))).await.into_iter().collect()
+    }
+
+    /// A source serves one reader for each partition, so several groups connect for themselves.
+    fn for_one_group(&self, sources: &Option<Sources>) -> Option<Sources> {
+        sources.as_ref().map(|sources| if self.numbers().len() == 1 { sources.clone() } else { Sources::new() })
+    }
+
+    /// Takes on and lets go of key groups as the cluster's view says, and gives those that can answer in their role.
+    pub(crate) fn take_up_roles(&self) -> Vec<(Target, Role)> {
+        let Some(cluster) = self.services.cluster.as_ref().filter(|_| !self.stop.is_cancelled()) else {
+            return Vec::new();
+        };
+        let take_up = |number| {
+            let Some(role) = cluster.role(self.target(number)) else {
+                if let Some(group) = self.groups.write().remove(&number) {
+                    tokio::spawn(async move { group.release_for_good().await });
+                }
+                return None;
+            };
+            self.hold(number).take_up(role).then_some((self.target(number), role))
+        };
+        self.numbers().filter_map(take_up).collect()
+    }
+
+    /// Takes up what is now in the deep store. `definition` is given if it has changed.
+    pub(crate) async fn refresh(&self, entry: TableEntry, definition: Option<Definition>, sources: Option<Sources>) {
+        self.entry.store(Arc::new(entry));
+        definition.into_iter().for_each(|definition| self.definition.store(Arc::new(definition)));
+        let groups = self.held();
+        let each = groups.iter().map(|it| it.refresh(self.entry(), self.definition(), self.for_one_group(&sources)));
+        join_all(each).await;
     }
 
     /// What cannot be committed in time is read again at the next start.
     pub(crate) async fn close(&self, commit: bool) {
-        if commit && let Err(error) = self.supervisor.ask(supervisor::Drain).await {
-            tracing::warn!(%error, table = self.entry().name, "stopping without a last commit");
-        }
+        join_all(self.held().iter().filter(|_| commit).map(|group| group.drain())).await;
         self.stop.cancel();
     }
 
     pub(crate) fn entry(&self) -> Arc<TableEntry> {
-        self.shared.entry.load_full()
+        self.entry.load_full()
     }
 
     pub(crate) fn definition(&self) -> Arc<Definition> {
-        self.shared.definition.load_full()
+        self.definition.load_full()
     }
 
-    pub(crate) fn serving(&self) -> Result<Arc<Group>> {
-        self.shared.serving.load_full().ok_or_else(|| self.shared.not_running())
+    pub(crate) fn key_groups(&self) -> KeyGroups {
+        self.entry.load().key_groups.clone()
+    }
+
+    pub(crate) fn local(&self, group: u32) -> Result<Arc<KeyGroup>> {
+        self.groups.read().get(&group).cloned().ok_or_else(|| self.no_owner(group))
+    }
+
+    fn no_owner(&self, group: u32) -> NodeError {
+        NodeError::NoOwner { table: self.entry.load().name.clone(), group }
+    }
+
+    /// This node's copy of a key group, if it may answer for it now.
+    pub(crate) fn serving(&self, group: u32) -> Result<Arc<Group>> {
+        self.local(group)?.serving()
     }
 
     /// Whether it has rows to show. A table whose stream is down still has.
+    /// In a cluster a key group that is down is down through every node, so it counts against none.
     pub fn can_answer(&self) -> bool {
-        self.serving().is_ok()
+        self.services.cluster.is_some() || self.numbers().all(|group| self.serving(group).is_ok())
     }
 
     pub fn spec(&self) -> Arc<gamay_spec::Table> {
@@ -153,19 +189,6 @@ impl Table {
 
     /// Returns once all that has been consumed is durable.
     pub async fn commit(&self) -> Result<()> {
-        self.shared.run()?.commit().await
-    }
-
-    /// Stops reading the table's streams, and commits. The write API goes on working.
-    pub async fn pause(&self) -> Result<()> {
-        let _no_import = self.without_import()?;
-        self.supervisor.ask(supervisor::Pause).await
-    }
-
-    /// Also starts the partitions that an error has stopped.
-    pub async fn resume(&self, from: Resume) -> Result<()> {
-        let moves = from.from.is_some() || !from.positions.is_empty();
-        let _no_import = moves.then(|| self.without_import()).transpose()?;
-        self.supervisor.ask(from).await
+        self.tell_all(Call::Commit).await
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Prepared {
     pub events: Vec<Event>,
     pub rejected: Vec<Rejected>,
     pub skipped: u64,
+    /// Over all records, those that gave no row too, so that no row's order depends on where batches end.
+    pub max_time_us: i64,
 }
 
 pub(super) struct Pipeline {
@@ -54,6 +56,7 @@ impl Pipeline {
         let decoded = self.decoder.decode(partition, records).await?;
         self.definition.unread_fields.add(self.decoder.take_unread_fields());
         let times_us = self.times(&decoded, records, max_time_us);
+        let max_time_us = times_us.last().copied().unwrap_or(max_time_us);
         let Decoded { rows: batch, present, records, changes, rejects, skipped } = decoded;
         let events = changes.as_ref().map(|changes| self.events(changes, &records, &times_us)).unwrap_or_default();
         let (kinds, unchanged) = changes.map(|changes| (changes.kinds, changes.unchanged)).unwrap_or_default();
@@ -70,7 +73,7 @@ impl Pipeline {
             let records = rows.records.clone();
             rows = rows.select(|row| truncates.binary_search(&records[row]).is_err())?;
         }
-        Ok(Prepared { rows, events, rejected, skipped })
+        Ok(Prepared { rows, events, rejected, skipped, max_time_us })
     }
 
     /// The running maximum at each row. Debezium says when it emitted an event, which is finer than its record's time.

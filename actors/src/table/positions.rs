@@ -10,12 +10,18 @@ use super::run::{Run, starting_at};
 use crate::error::{NodeError, Result};
 
 /// Where a table goes on from.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Resume {
     /// For every partition. While some are stopped by a gap or a re-created topic, it moves none of the others back.
     pub from: Option<Start>,
     /// For single partitions, named `TOPIC/NUMBER` or, in a table of one topic, `NUMBER`. These beat `from`.
     pub positions: Vec<(String, String)>,
+}
+
+impl Resume {
+    pub(super) fn moves(&self) -> bool {
+        self.from.is_some() || !self.positions.is_empty()
+    }
 }
 
 fn id(stream: &Stream, number: u32) -> PartitionId {
@@ -36,11 +42,10 @@ pub(super) async fn discover(run: &Run, stream: &Stream, source: &dyn Source) ->
     let positions = positions_at(source, &new, if is_first { stream.start } else { Start::Earliest }).await?;
     let mut readable = Vec::new();
     run.group.edit_progress(|all| {
-        all.extend(
-            new.iter()
-                .zip(positions)
-                .map(|(partition, position)| (id(stream, partition.number), starting_at(position))),
-        );
+        // Other groups' partitions are recorded as finished, so that a group that reads none yet knows a new one.
+        for (id, position) in new.iter().map(|partition| id(stream, partition.number)).zip(positions) {
+            all.insert(id.clone(), Progress { finished: !run.scope.reads(&id), ..starting_at(position) });
+        }
         for partition in &listed {
             let parents: Vec<_> =
                 partition.parents.iter().filter_map(|&parent| all.get(&id(stream, parent)).cloned()).collect();
@@ -90,6 +95,7 @@ pub(super) async fn reposition(run: &Run, resume: &Resume, stopped: &BTreeSet<Pa
         let partition = known.keys().find(is_named).ok_or_else(unknown)?;
         moves.insert(partition.clone(), sources[&partition.stream].parse_position(partition.number, position).await?);
     }
+    moves.retain(|partition, _| run.scope.reads(partition));
     moves.iter().try_for_each(|(partition, to)| check_rewind(run, partition, known.get(partition), to))?;
     run.group.edit_progress(|all| {
         all.retain(|partition, _| !gone.contains(partition));

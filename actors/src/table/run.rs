@@ -1,4 +1,4 @@
-//! One life of a table: from its recovery to a failure, a change of config or the node's end.
+//! One life of a key group at its owner: from recovery to a failure, a change of config or of owner, or the node's end.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -15,7 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::committer::{Commit, Committer};
 use super::compactor::Compactor;
+use super::feed::Feed;
 use super::key_changes::NextEvents;
+use super::scope::Scope;
 use super::status::{Problems, Subject};
 use super::{Definition, Shared, Sources};
 use crate::error::{NodeError, Result};
@@ -23,7 +25,7 @@ use crate::memory::{Pressure, Share};
 use crate::metrics::TableCounters;
 use crate::node::Services;
 use crate::runtime::{Backoff, Serial};
-use crate::storage::{FileName, GroupFiles, Manifests, SegmentEntry};
+use crate::storage::{FileName, GroupFiles, Manifest, Manifests, SegmentEntry};
 
 /// Large enough to spread each batch's fixed costs thin, and small enough for its columns to stay in the CPU's cache.
 const BATCH_RECORDS: usize = 2048;
@@ -34,7 +36,10 @@ const TABLE_BATCH_BYTES: usize = 32 << 20;
 pub(super) struct Run {
     pub services: Arc<Services>,
     pub definition: Arc<Definition>,
+    pub scope: Scope,
     pub group: Arc<Group>,
+    pub feed: Arc<Feed>,
+    pub manifests: Manifests,
     pub files: GroupFiles,
     pub push_log: Arc<PushLog>,
     pub sources: Mutex<Sources>,
@@ -45,7 +50,6 @@ pub(super) struct Run {
     pub partitions: AtomicUsize,
     /// Counts cuts. It also signals the end of a commit, which frees memory.
     pub cuts: watch::Sender<u64>,
-    /// Signals each batch from the push log, and the group's going into service.
     pub writes_shown: watch::Sender<()>,
     /// What the last commit holds.
     pub committed: Mutex<Arc<Checkpoint>>,
@@ -58,27 +62,20 @@ pub(super) struct Run {
 }
 
 impl Run {
-    /// Takes the table over and loads its last commit.
+    /// Takes the key group over and loads its last commit.
     pub async fn recover(shared: &Shared, stop: CancellationToken) -> Result<Arc<Self>> {
         let (services, entry, definition) =
             (shared.services.clone(), shared.entry.load_full(), shared.definition.load_full());
-        // One node keeps all of a table's keys in one group.
-        let folder = entry.data_path().join("group-0");
+        let folder = shared.scope.folder(&entry);
         let manifests = Manifests::new(services.store.clone(), &folder);
-        let manifest = manifests.take_over(services.catalog.last_commit(entry.id)?).await?;
+        let manifest = manifests.take_over(services.catalog.last_commit(entry.id, shared.scope.number)?).await?;
         let files = GroupFiles::new(services.store.clone(), &folder, manifest.epoch);
-        let layout = definition.layout(manifest.column_history.clone())?;
-        let segments = [
-            open_segments(&services, &files, &layout, &manifest.segments).await?,
-            open_segments(&services, &files, rejects_layout(), &manifest.rejects).await?,
-        ];
-        let mut progress: BTreeMap<_, _> = manifest.progress.iter().cloned().collect();
-        let pushed = progress.entry(PartitionId::push()).or_insert_with(|| starting_at(PushLog::START));
-        let push_log =
-            PushLog::open(services.store.objects.clone(), entry.data_path().join("log"), &pushed.position).await?;
-        let checkpoint = Checkpoint { segments, progress, truncated_at: manifest.truncated_at };
-        let committed = Mutex::new(Arc::new(checkpoint.clone()));
+        let (layout, checkpoint) = open_commit(shared, &definition, &files, &manifest).await?;
+        let (log, pushed) = (shared.scope.push_log_folder(&entry), &checkpoint.progress[&PartitionId::push()]);
+        let push_log = PushLog::open(services.store.objects.clone(), log, &pushed.position).await?;
+        let (committed, feed) = (Mutex::new(Arc::new(checkpoint.clone())), Arc::<Feed>::default());
         let group = services.threads.background.run(move || Ok(Group::restore(layout, checkpoint)?)).await?;
+        group.keep_journal(feed.clone());
         let run = Arc::new(Self {
             group: Arc::new(group),
             push_log: Arc::new(push_log),
@@ -88,7 +85,10 @@ impl Run {
             memory: Share::new(services.memory.clone()),
             partitions: AtomicUsize::new(0),
             cuts: watch::Sender::new(0),
-            writes_shown: watch::Sender::new(()),
+            writes_shown: shared.writes_shown.clone(),
+            scope: shared.scope.clone(),
+            manifests,
+            feed,
             next_events: NextEvents::default(),
             is_fenced: AtomicBool::new(false),
             committer: OnceLock::new(),
@@ -101,7 +101,7 @@ impl Run {
         });
         run.memory.update(run.group.usage());
         let control = &run.services.threads.control;
-        let committer = Committer::new(run.clone(), entry.id, manifests, manifest);
+        let committer = Committer::new(run.clone(), entry.id, manifest);
         run.committer.get_or_init(|| Serial::start(control, committer, run.stop.clone()));
         run.compactor.get_or_init(|| Serial::start(control, Compactor::new(run.clone()), run.stop.clone()));
         Ok(run)
@@ -149,6 +149,7 @@ impl Run {
 
     /// Waits until the partition may take more, asking for a commit if that is what it needs, and says how much.
     pub async fn room_for(&self, partition: &PartitionId) -> FetchLimit {
+        self.feed.wait_for_room().await;
         let (flush, mut cuts) = (&self.definition.spec.flush, self.cuts.subscribe());
         loop {
             let (cut, partitions) = (*cuts.borrow_and_update(), self.partitions.load(Relaxed).max(1));
@@ -178,6 +179,24 @@ pub(super) fn starting_at(position: Position) -> Progress {
     Progress { position, records: 0, max_time_us: 0, depth: 0, finished: false }
 }
 
+/// Opens the files that a manifest names.
+pub(super) async fn open_commit(
+    Shared { services, scope, .. }: &Shared,
+    definition: &Definition,
+    files: &GroupFiles,
+    manifest: &Manifest,
+) -> Result<(Arc<Layout>, Checkpoint)> {
+    let layout = definition.layout(manifest.column_history.clone())?;
+    let layout = Arc::new(if scope.groups.count() > 1 { layout.in_key_group(scope.number) } else { layout });
+    let segments = [
+        open_segments(services, files, &layout, &manifest.segments).await?,
+        open_segments(services, files, rejects_layout(), &manifest.rejects).await?,
+    ];
+    let mut progress: BTreeMap<_, _> = manifest.progress.iter().cloned().collect();
+    progress.entry(PartitionId::push()).or_insert_with(|| starting_at(PushLog::START));
+    Ok((layout, Checkpoint { segments, progress, truncated_at: manifest.truncated_at }))
+}
+
 async fn open_segments(
     services: &Services,
     files: &GroupFiles,
@@ -190,7 +209,8 @@ async fn open_segments(
             winner_files.insert(winners.file.clone(), files.get(&winners.file).await?);
         }
     }
-    let segments = futures::stream::iter(entries).map(|entry| files.open_segment(layout, &entry.file, entry.bytes));
+    let segments = entries.iter().map(|entry| files.open_segment(layout, &entry.file, entry.bytes));
+    let segments = futures::stream::iter(segments.collect::<Vec<_>>());
     let (segments, entries): (Vec<_>, _) = (segments.buffered(8).try_collect().await?, entries.to_vec());
     let restore = move |(segment, entry): (_, SegmentEntry)| {
         let winners = entry

@@ -1,4 +1,4 @@
-//! What a table shows of itself: its problems, its partitions' positions and lag, and its segments.
+//! What a key group shows of itself: its problems, its partitions' positions and lag, and its segments.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -10,9 +10,9 @@ use gamay_segment::{Part, SegmentView};
 use gamay_spec::PartitionId;
 use gamay_stream_plugins::source::{Lag, Source};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Table;
+use super::KeyGroup;
 use super::run::Run;
 
 /// What a problem is with.
@@ -93,9 +93,10 @@ impl Problems {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum TableState {
+    #[default]
     Healthy,
     Paused,
     /// It is reading again what it had shown before a restart.
@@ -103,7 +104,7 @@ pub enum TableState {
     Unhealthy,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TableStatus {
     pub name: String,
@@ -125,13 +126,15 @@ pub struct TableStatus {
     pub partitions: Vec<PartitionStatus>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PartitionStatus {
     pub stream: String,
     pub partition: u32,
+    /// A partition that several key groups read is listed for each.
+    pub key_group: u32,
     /// `consuming`, `paused`, `retrying`, `stopped` or `finished`.
-    pub state: &'static str,
+    pub state: String,
     pub position: String,
     pub committed_position: Option<String>,
     pub end_position: Option<String>,
@@ -143,11 +146,14 @@ pub struct PartitionStatus {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SegmentStatus {
     pub name: String,
+    pub key_group: u32,
     pub sealed: bool,
+    /// It lacks a type, codec or index that the config now asks for.
+    pub outdated: bool,
     pub stored_rows: u64,
     pub live_rows: u64,
     pub tombstones: u64,
@@ -155,16 +161,22 @@ pub struct SegmentStatus {
     pub bytes: u64,
 }
 
-impl Table {
+impl KeyGroup {
     fn views(&self, part: Part) -> Vec<SegmentView> {
         self.serving().ok().and_then(|group| group.snapshot(part).ok()).unwrap_or_default().segments
     }
 
+    pub(super) fn live_rows(&self, part: Part) -> u64 {
+        self.views(part).iter().map(|view| view.live.count() as u64).sum()
+    }
+
     /// Oldest first.
-    pub fn segments(&self) -> Vec<SegmentStatus> {
+    pub(super) fn segments(&self) -> Vec<SegmentStatus> {
         let status = |SegmentView { segment, live, tombstones }| SegmentStatus {
             name: segment.name().to_owned(),
+            key_group: self.shared.scope.number,
             sealed: segment.is_sealed(),
+            outdated: segment.is_outdated(),
             stored_rows: segment.rows() as u64,
             live_rows: live.count() as u64,
             tombstones: tombstones.count() as u64,
@@ -173,39 +185,30 @@ impl Table {
         self.views(Part::Rows).into_iter().map(status).collect()
     }
 
-    /// Asks the streams for their lag, which takes a few seconds if they are down.
-    pub async fn status(&self) -> TableStatus {
-        let (shared, run, paused) = (&self.shared, self.shared.run.load_full(), self.is_paused());
+    pub(super) async fn status(&self) -> TableStatus {
+        let (shared, run, paused) = (&self.shared, self.shared.run.load_full(), self.shared.entry.load().paused);
         let mut partitions = Vec::new();
         if let Some(run) = run.clone() {
             partitions = shared.services.threads.on_control(partition_statuses(run, paused)).await.unwrap_or_default();
         }
         let mut errors: Vec<_> = shared.problems.messages.lock().values().cloned().collect();
-        errors.dedup();
         errors.extend(shared.services.store.remote().and_then(|remote| remote.outage()));
-        let (serving, segments, spec) = (self.serving().ok(), self.segments(), self.spec());
+        let (serving, segments) = (self.serving().ok(), self.segments());
         let usage = serving.as_ref().map(|group| group.usage()).unwrap_or_default();
-        let state = match run.zip(serving).is_some_and(|(run, serving)| Arc::ptr_eq(&run.group, &serving)) {
-            _ if !errors.is_empty() => TableState::Unhealthy,
-            false => TableState::Recovering,
-            true if paused => TableState::Paused,
-            true => TableState::Healthy,
-        };
         TableStatus {
-            name: spec.name.clone(),
-            state,
+            state: if shared.shown_run().is_ok() { TableState::Healthy } else { TableState::Recovering },
             errors,
             rows: segments.iter().map(|segment| segment.live_rows).sum(),
             keys: usage.keys as u64,
             segments: segments.len() as u64,
             stored_bytes: segments.iter().filter(|segment| segment.sealed).map(|segment| segment.bytes).sum(),
             memory_bytes: (usage.key_map_bytes + usage.consuming_bytes) as u64,
-            rejected_records: self.views(Part::Rejects).iter().map(|view| view.live.count() as u64).sum(),
+            rejected_records: self.live_rows(Part::Rejects),
             late_rows: shared.counters.late.get(),
             skipped_records: shared.counters.skipped.get(),
-            pending_indexes: spec.pending_indexes().iter().map(ToString::to_string).collect(),
-            unread_fields: self.definition().unread_fields.sorted(),
+            unread_fields: shared.definition.load().unread_fields.sorted(),
             partitions,
+            ..TableStatus::default()
         }
     }
 }
@@ -215,6 +218,7 @@ async fn partition_statuses(run: Arc<Run>, paused: bool) -> Vec<PartitionStatus>
     let (mut progress, mut sources) = (run.group.progress(), run.sources.lock().clone());
     let is_read = |stream: &str| run.definition.spec.streams.iter().any(|configured| configured.topic == stream);
     progress.retain(|id, progress| is_read(&id.stream) || (*id == PartitionId::push() && progress.records > 0));
+    progress.retain(|id, _| run.scope.reads(id));
     sources.insert(PartitionId::PUSH_STREAM.to_owned(), run.push_log.clone());
     let lag_of = async |(stream, source): (String, Arc<dyn Source>)| {
         let open = progress.iter().filter(|(id, progress)| id.stream == stream && !progress.finished);
@@ -231,13 +235,15 @@ async fn partition_statuses(run: Arc<Run>, paused: bool) -> Vec<PartitionStatus>
         PartitionStatus {
             stream: id.stream.clone(),
             partition: id.number,
+            key_group: run.scope.number,
             state: match () {
                 () if progress.finished => "finished",
                 () if stopped.contains(id) => "stopped",
                 () if paused && *id != PartitionId::push() => "paused",
                 () if error.is_some() => "retrying",
                 () => "consuming",
-            },
+            }
+            .to_owned(),
             position: progress.position.to_string(),
             committed_position: committed.progress.get(id).map(|progress| progress.position.to_string()),
             end_position: lag.end,

@@ -1,6 +1,7 @@
 //! Applies one batch: check, merge if need be, append, then publish.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
@@ -9,6 +10,7 @@ use gamay_spec::Mode;
 use parking_lot::MutexGuard;
 
 use super::batch::{Batch, Change, Order, Rejected, Rows};
+use super::journal::Published;
 use super::store::{Row, Verdict};
 use super::{Group, Part, State, merge, rejects};
 use crate::cells::{Cell, Cells, number_of_word};
@@ -67,9 +69,18 @@ impl Group {
         };
         let Application { turn, rejected, mut applied, .. } = application;
         let rejects = (!rejected.is_empty()).then(|| rejects::to_cells(&self.layout.table.name, &batch, rejected));
-        let (rejects, mut builder) = (rejects.transpose()?, self.consuming.lock().remove(batch.partition));
-        let appended = resolved.as_ref().map(|resolved| {
-            let builder = builder.get_or_insert_with(|| SegmentBuilder::new(self.layout.clone(), batch.partition));
+        let (partition, rejects) = (batch.partition.clone(), rejects.transpose()?);
+        applied.rejected = rejects.as_ref().map_or(0, |cells| cells[0].rows());
+        let published = Published { partition, progress: batch.progress, rows: resolved, truncate, rejects };
+        applied.late += self.publish(&Arc::new(published), turn)?;
+        Ok(applied)
+    }
+
+    /// Appends and shows a batch, and returns how many of its rows turned out to be late. The caller holds the gate.
+    pub(super) fn publish(&self, batch: &Arc<Published>, turn: Option<MutexGuard<()>>) -> Result<usize> {
+        let (mut builder, mut late) = (self.consuming.lock().remove(&batch.partition), 0);
+        let appended = batch.rows.as_ref().map(|resolved| {
+            let builder = builder.get_or_insert_with(|| SegmentBuilder::new(self.layout.clone(), &batch.partition));
             let keys = self.hasher.keys(self.layout.key.iter().map(|&column| &resolved.cells[column]).collect());
             let before = builder.heap_bytes;
             (resolved, builder.append(&resolved.cells), keys, before)
@@ -86,20 +97,20 @@ impl Group {
                 store.make_room(resolved.deletes.len())?;
                 let judge = |at, held: Row| self.judge(resolved, at, held);
                 let lost = store.publish(segment, &keys, is_truncated, |at| resolved.deletes.value(at), judge);
-                applied.late += if matches!(resolved.contest, Contest::Wins(_)) { 0 } else { lost };
+                late = if matches!(resolved.contest, Contest::Wins(_)) { 0 } else { lost };
             }
-            if let Some(order) = truncate {
+            if let Some(order) = batch.truncate {
                 self.truncate(state, order)?;
             }
-            if let Some(cells) = &rejects {
-                applied.rejected = cells[0].rows();
+            if let Some(cells) = &batch.rejects {
                 self.keep_rejects(state, cells)?;
             }
-            state.progress.insert(batch.partition.clone(), batch.progress);
+            state.progress.insert(batch.partition.clone(), batch.progress.clone());
+            self.journal.get().inspect(|journal| journal.published(batch));
             Ok(())
         })?;
         self.consuming.lock().extend(builder.map(|builder| (batch.partition.clone(), builder)));
-        Ok(applied)
+        Ok(late)
     }
 
     /// The records that would be rejected if `rows` were applied now. Nothing changes.

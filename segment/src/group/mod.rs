@@ -9,6 +9,7 @@
 
 mod apply;
 mod batch;
+mod journal;
 mod key_map;
 mod merge;
 mod rejects;
@@ -18,12 +19,13 @@ mod store;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use apply::Applied;
 pub use batch::{Batch, Change, Order, Rejected, Rows};
 use gamay_spec::{PartitionId, Progress};
 use hashbrown::HashMap;
+pub use journal::{Journal, Published};
 pub(crate) use merge::combine;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 pub use rejects::{rejects_layout, system_table};
@@ -104,6 +106,7 @@ pub struct Group {
     state: RwLock<State>,
     /// A partition takes its own out for the length of a batch.
     consuming: Mutex<HashMap<PartitionId, SegmentBuilder>>,
+    journal: OnceLock<Arc<dyn Journal>>,
 }
 
 impl Group {
@@ -115,8 +118,8 @@ impl Group {
             Store::restore(rejects_layout().clone(), &hasher, rejects)?,
         ];
         let state = State { stores, rejects: None, progress, truncated_at, open_bytes: 0, intact: true };
-        let (gate, turn, consuming) = Default::default();
-        Ok(Self { layout, hasher, gate, turn, state: RwLock::new(state), consuming })
+        let (gate, turn, consuming, journal) = Default::default();
+        Ok(Self { layout, hasher, gate, turn, state: RwLock::new(state), consuming, journal })
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
@@ -199,6 +202,7 @@ impl Group {
             self.expire_tombstones(state.store_mut(Part::Rows))?;
             let superseded = state.store_mut(Part::Rows).drop_superseded();
             state.open_bytes = 0;
+            self.journal.get().inspect(|journal| journal.cut());
             let segments = state.stores.each_ref().map(|store| store.snapshot().segments);
             let checkpoint =
                 Checkpoint { segments, progress: state.progress.clone(), truncated_at: state.truncated_at };

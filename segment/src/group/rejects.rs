@@ -27,6 +27,7 @@ pub fn system_table(name: &str, columns: Vec<Column>) -> Table {
         lifecycle: Default::default(),
         is_dimension_table: false,
         key_groups: 1,
+        placement: Default::default(),
         query_timeout: None,
         max_queries_per_second: None,
         has_star_tree: false,

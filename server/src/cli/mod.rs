@@ -1,6 +1,7 @@
 //! The command line. Every command but `serve` is a client of the HTTP API.
 
 mod client;
+mod cluster;
 mod export;
 mod import;
 mod output;
@@ -45,6 +46,8 @@ pub enum Command {
     Sql(sql::Sql),
     /// Create, inspect and control tables
     Table(table::Table),
+    /// Show a cluster, drain its nodes, and hold its rebalancing off
+    Cluster(cluster::Cluster),
     /// Load files into a table, all or nothing
     Import(Box<import::Import>),
     /// Write a table or a query's rows to a file
@@ -60,6 +63,7 @@ impl Command {
             Self::Serve { data_dir, options } => serve::run(&data_dir, options, "info", |_| std::future::pending()),
             Self::Sql(command) => command.run(),
             Self::Table(command) => command.run(),
+            Self::Cluster(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Export(command) => command.run(),
             Self::Completions { shell } => {

@@ -4,6 +4,7 @@ mod flight;
 mod guard;
 mod health;
 mod messages;
+mod peers;
 mod pinot;
 mod query;
 mod status;
@@ -33,6 +34,9 @@ const MAX_REQUEST_BYTES: usize = 2 * MAX_SQL_BYTES;
 /// How often to ping a client. One that has vanished loses its connection, and so its queries.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
+/// A node cancels many calls at once when a query reaches its LIMIT, which must not look like an attack.
+const MOST_PENDING_RESETS: usize = 4096;
+
 /// How long calls may go on after shutdown begins. A health watch or a stalled reader would never end.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
@@ -60,17 +64,20 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
 
-    let (backend, signed_in) = (Backend::start(health), || Need::SignedIn(credentials.clone()));
+    let (backend, signed_in) = (Backend::start(health.clone()), || Need::SignedIn(credentials.clone()));
     let rows = QueryServiceServer::new(Rows { backend: backend.clone() }).max_decoding_message_size(MAX_REQUEST_BYTES);
     let broker = PinotQueryBrokerServer::new(Broker { backend: backend.clone(), credentials: credentials.clone() })
         .max_decoding_message_size(MAX_REQUEST_BYTES);
     let flight = FlightServiceServer::new(FlightSql { backend }).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let mut server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
+    let mut server = Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_max_pending_accept_reset_streams(Some(MOST_PENDING_RESETS));
     if let Some(tls) = tls {
         server = server.tls_config(ServerTlsConfig::new().identity(tls.grpc).timeout(HANDSHAKE_TIMEOUT))?;
     }
     let shutdown = shutdown.shared();
     let serving = server
+        .add_routes(peers::routes(health))
         .add_service(InterceptedService::new(rows, signed_in()))
         .add_service(InterceptedService::new(broker, Need::SignedInByMessage))
         .add_service(InterceptedService::new(flight, signed_in()))

@@ -9,7 +9,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use arrow::ipc::writer::StreamWriter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use gamay_actors::Right::Write;
-use gamay_actors::{Caller, FileOptions, Imported, Node, Queries, Upload};
+use gamay_actors::{Caller, Imported, Node, Queries, Upload};
 use gamay_query::{Meanings, QueryError, Request};
 use serde::Deserialize;
 use serde_json::{Map, json};
@@ -53,9 +53,8 @@ async fn import(node: ThinData<Node>, asked: Query<ImportParameters>, request: H
         let settings = asked.batch_config_map_str.as_deref().map_or(Ok(Map::new()), serde_json::from_str);
         let settings =
             settings.map_err(|error| ApiError::bad_request(format!("batchConfigMapStr is no JSON object: {error}")))?;
-        let options = FileOptions::parse(&settings).map_err(|error| ApiError::bad_request(error.to_string()))?;
         // Of a hybrid table, files go to the OFFLINE side.
-        Ok::<_, ApiError>(node.tables_named(&asked.table_name_with_type)?.remove(0).import(options, upload).await?)
+        Ok::<_, ApiError>(node.tables_named(&asked.table_name_with_type)?.remove(0).import(settings, upload).await?)
     };
     // A refused upload is still read to its end, as many clients read no reply until they have sent all.
     let (sent, imported) = tokio::join!(forward(Multipart::new(request.headers(), payload), sender), import);

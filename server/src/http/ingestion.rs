@@ -36,7 +36,7 @@ pub fn routes() -> Vec<Route> {
             .query("consumeFrom", "`lastConsumed`, `earliest`, `latest`, a period such as `2h`, or a timestamp")
             .takes(JSON, "Nothing, or new `positions` by partition"),
         Route::get("/tables/{table}/pauseStatus", reads, "Says whether it is paused", async |Named(table)| {
-            pause_status(&table)
+            pause_status(&table).await
         }),
     ]
 }
@@ -73,7 +73,8 @@ fn ingestion_status(status: &TableStatus) -> Value {
 
 /// Pinot's tools watch partitions through their consuming segments, so each partition has a lasting name as one.
 fn as_segment_name(table: &TableStatus, partition: &PartitionStatus) -> String {
-    format!("{}__{}__{}", table.name, partition.partition, partition.stream)
+    let group = if partition.key_group > 0 { format!("__group{}", partition.key_group) } else { String::new() };
+    format!("{}__{}__{}{group}", table.name, partition.partition, partition.stream)
 }
 
 async fn consuming_segments_info(Named(table): Named, request: HttpRequest) -> Json<Value> {
@@ -122,12 +123,12 @@ async fn debug(Named(table): Named, request: HttpRequest) -> Json<Value> {
 }
 
 async fn force_commit(node: ThinData<Node>, Named(table): Named) -> Reply {
-    let job = node.force_commit(&table.spec().name_with_type())?;
+    let job = node.force_commit(&table.spec().name_with_type()).await?;
     Ok(Json(json!({"forceCommitStatus": "SUCCESS", "forceCommitJobId": job.id, "jobMetaZKWriteStatus": "SUCCESS"})))
 }
 
 async fn force_commit_status(node: ThinData<Node>, caller: ReqData<Caller>, id: Path<String>) -> Reply {
-    let job = job_for(&caller, &node, &id)?;
+    let job = job_for(&caller, &node, &id).await?;
     // Positions are committed even without segments, and clients take a count of 0 for the end.
     let (waiting, count) = match &job.state {
         JobState::Running => (&job.segments[..], job.segments.len().max(1)),
@@ -146,9 +147,9 @@ async fn force_commit_status(node: ThinData<Node>, caller: ReqData<Caller>, id: 
     })))
 }
 
-async fn pause(Named(table): Named) -> Reply {
-    table.pause().await?;
-    Ok(pause_status(&table))
+async fn pause(node: ThinData<Node>, Named(table): Named) -> Reply {
+    node.pause(&table.spec().name_with_type()).await?;
+    pause_status(&table).await
 }
 
 #[derive(Deserialize)]
@@ -164,14 +165,20 @@ struct ResumeBody {
     positions: BTreeMap<String, Value>,
 }
 
-async fn resume(Named(table): Named, options: Query<ResumeOptions>, request: HttpRequest, payload: Payload) -> Reply {
+async fn resume(
+    node: ThinData<Node>,
+    Named(table): Named,
+    options: Query<ResumeOptions>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Reply {
     let from = options.consume_from.as_deref().filter(|from| !from.eq_ignore_ascii_case("lastConsumed"));
     let body = body::read(&request, payload, body::MAX_JSON_BYTES).await?;
     let ResumeBody { positions } = if body.is_empty() { ResumeBody::default() } else { body::parse(&body)? };
     let as_text = |position: Value| position.as_str().map_or_else(|| position.to_string(), str::to_owned);
     let positions = positions.into_iter().map(|(partition, position)| (partition, as_text(position))).collect();
-    table.resume(Resume { from: from.map(parse_start).transpose()?, positions }).await?;
-    Ok(pause_status(&table))
+    node.resume(&table.spec().name_with_type(), Resume { from: from.map(parse_start).transpose()?, positions }).await?;
+    pause_status(&table).await
 }
 
 fn parse_start(text: &str) -> Result<Start> {
@@ -184,12 +191,12 @@ fn parse_start(text: &str) -> Result<Start> {
 }
 
 /// Pausing commits before it returns, and what is written after that does not hold a pause up.
-fn pause_status(table: &Table) -> Json<Value> {
+async fn pause_status(table: &Table) -> Reply {
     let is_paused = table.is_paused();
-    let consuming = table.segments().into_iter().filter(|segment| !segment.sealed && !is_paused);
-    Json(json!({
+    let consuming = table.segments().await?.into_iter().filter(|segment| !segment.sealed && !is_paused);
+    Ok(Json(json!({
         "pauseFlag": is_paused,
         "consumingSegments": Value::from_iter(consuming.map(|segment| segment.name)),
         "reasonCode": is_paused.then_some("ADMINISTRATIVE"),
-    }))
+    })))
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, json};
 
 use super::error::{ApiError, Result};
 use super::route::{JSON, Need, Route};
-use super::tables::AllNamed;
+use super::tables::{AllNamed, segment_names};
 use super::{Reply, body, done};
 
 pub fn routes() -> Vec<Route> {
@@ -27,21 +27,24 @@ pub fn routes() -> Vec<Route> {
 }
 
 /// The job of a table that the caller may not read is as good as missing.
-pub fn job_for(caller: &Caller, node: &Node, id: &str) -> Result<CommitJob> {
-    let job = node.commit_job(id)?;
+pub async fn job_for(caller: &Caller, node: &Node, id: &str) -> Result<CommitJob> {
+    let job = node.commit_job(id).await?;
     if caller.may(Read, &job.table) { Ok(job) } else { Err(NodeError::NoSuchJob(id.to_owned()).into()) }
 }
 
 /// The segment that the path may name, and the tables left once those without it are set aside.
-fn narrow(
-    AllNamed(mut tables): AllNamed,
+async fn narrow(
+    AllNamed(tables): AllNamed,
     request: &HttpRequest,
 ) -> Result<(Option<String>, Vec<std::sync::Arc<Table>>)> {
     let Some(name) = request.match_info().get("segment") else { return Ok((None, tables)) };
-    tables.retain(|table| table.segments().iter().any(|segment| segment.name == name));
-    match tables.len() {
+    let mut holders = Vec::new();
+    for table in tables {
+        holders.extend(segment_names(&table).await?.iter().any(|known| known == name).then_some(table));
+    }
+    match holders.len() {
         0 => Err(NodeError::NoSuchSegment(name.to_owned()).into()),
-        1 => Ok((Some(name.to_owned()), tables)),
+        1 => Ok((Some(name.to_owned()), holders)),
         _ => Err(ApiError::bad_request(format!(
             "both tables have a segment `{name}`; add `?type=OFFLINE` or `?type=REALTIME`"
         ))),
@@ -49,9 +52,9 @@ fn narrow(
 }
 
 async fn reload(node: ThinData<Node>, tables: AllNamed, request: HttpRequest) -> Reply {
-    let ((segment, tables), mut jobs) = (narrow(tables, &request)?, Map::new());
+    let ((segment, tables), mut jobs) = (narrow(tables, &request).await?, Map::new());
     for table in tables {
-        let job = node.reload(table, segment.clone())?;
+        let job = node.reload(table, segment.clone()).await?;
         jobs.insert(
             job.table,
             json!({"reloadJobId": job.id, "reloadJobMetaZKStorageStatus": "SUCCESS", "numMessagesSent": "1"}),
@@ -61,9 +64,9 @@ async fn reload(node: ThinData<Node>, tables: AllNamed, request: HttpRequest) ->
 }
 
 async fn reload_status(node: ThinData<Node>, caller: ReqData<Caller>, id: Path<String>) -> Reply {
-    let job = job_for(&caller, &node, &id)?;
+    let job = job_for(&caller, &node, &id).await?;
     let (state, reloaded) = match &job.state {
-        JobState::Running => ("IN_PROGRESS", node.reloaded_so_far(&job)),
+        JobState::Running => ("IN_PROGRESS", node.reloaded_so_far(&job).await),
         JobState::Done => ("COMPLETED", job.segments.len()),
         JobState::Failed(cause) => {
             return Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the reload failed: {cause}")));
@@ -89,7 +92,7 @@ async fn drop_segments(tables: AllNamed, request: HttpRequest) -> Reply {
     if web::Query::<Map<_, _>>::from_query(request.query_string())?.contains_key("segments") {
         return Err(ApiError::bad_request("name each segment in the path: `DELETE /segments/{table}/{segment}`"));
     }
-    let ((segment, tables), mut names) = (narrow(tables, &request)?, Vec::new());
+    let ((segment, tables), mut names) = (narrow(tables, &request).await?, Vec::new());
     for table in tables {
         table.drop_segments(segment.clone()).await?;
         names.push(table.spec().name_with_type());

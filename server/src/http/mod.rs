@@ -1,6 +1,7 @@
 //! The HTTP API: Pinot's controller and broker routes on one port, the write API and metrics.
 
 mod body;
+mod cluster;
 mod error;
 mod files;
 mod guard;
@@ -55,6 +56,7 @@ fn all_routes() -> Vec<Route> {
         schemas::routes(),
         tables::routes(),
         topology::routes(),
+        cluster::routes(),
         monitoring::routes(),
         guard::routes(),
         openapi::routes(),

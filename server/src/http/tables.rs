@@ -150,11 +150,11 @@ async fn drop_table(node: ThinData<Node>, AllNamed(tables): AllNamed) -> Reply {
 }
 
 /// Consuming segments are not on disk, and so have no size.
-async fn size(AllNamed(tables): AllNamed) -> Json<Value> {
+async fn size(AllNamed(tables): AllNamed) -> Reply {
     let sizes = |bytes: u64| json!({"reportedSizeInBytes": bytes, "estimatedSizeInBytes": bytes});
     let (mut total, mut sides) = (0, [Value::Null, Value::Null]);
     for table in &tables {
-        let sealed: Vec<_> = table.segments().into_iter().filter(|segment| segment.sealed).collect();
+        let sealed: Vec<_> = table.segments().await?.into_iter().filter(|segment| segment.sealed).collect();
         let (bytes, side) =
             (sealed.iter().map(|segment| segment.bytes).sum(), &mut sides[table.spec().table_type as usize]);
         (total, *side) = (total + bytes, sizes(bytes));
@@ -165,23 +165,27 @@ async fn size(AllNamed(tables): AllNamed) -> Json<Value> {
     reply["tableName"] = tables[0].spec().name.as_str().into();
     reply["offlineSegments"] = sides[TableType::Offline as usize].take();
     reply["realtimeSegments"] = sides[TableType::Realtime as usize].take();
-    Json(reply)
+    Ok(Json(reply))
 }
 
-async fn metadata(Named(table): Named) -> Json<Value> {
-    let segments = table.segments();
-    Json(json!({
+async fn metadata(Named(table): Named) -> Reply {
+    let segments = table.segments().await?;
+    Ok(Json(json!({
         "tableName": table.spec().name_with_type(),
         "diskSizeInBytes": segments.iter().filter(|segment| segment.sealed).map(|segment| segment.bytes).sum::<u64>(),
         "numSegments": segments.len(),
         "numRows": segments.iter().map(|segment| segment.stored_rows).sum::<u64>(),
-    }))
+    })))
 }
 
-async fn segments(AllNamed(tables): AllNamed) -> Json<Value> {
-    Json(tables.iter().map(|table| json!({table.spec().table_type.to_string(): segment_names(table)})).collect())
+async fn segments(AllNamed(tables): AllNamed) -> Reply {
+    let mut sides = Vec::new();
+    for table in tables {
+        sides.push(json!({table.spec().table_type.to_string(): segment_names(&table).await?}));
+    }
+    Ok(Json(sides.into()))
 }
 
-pub fn segment_names(table: &Table) -> Value {
-    table.segments().into_iter().map(|segment| segment.name).collect()
+pub async fn segment_names(table: &Table) -> Result<Vec<String>> {
+    Ok(table.segments().await?.into_iter().map(|segment| segment.name).collect())
 }

@@ -1,4 +1,4 @@
-//! Routes that say which brokers and servers hold a table. The answer is always this node.
+//! Routes that say which brokers and servers hold a table. Any node answers for all, so the answer is this one.
 
 use actix_web::HttpRequest;
 use actix_web::http::uri::Authority;
@@ -66,9 +66,12 @@ async fn instances(AllNamed(tables): AllNamed, request: HttpRequest) -> Json<Val
     Json(json!({"tableName": tables[0].spec().name, "brokers": with_role("Broker"), "server": with_role("Server")}))
 }
 
-async fn routing_table(AllNamed(tables): AllNamed, request: HttpRequest) -> Json<Value> {
-    let server = Instance::reached_by(&request).id("Server");
-    Json(tables.iter().map(|table| (table.spec().name_with_type(), json!({&server: segment_names(table)}))).collect())
+async fn routing_table(AllNamed(tables): AllNamed, request: HttpRequest) -> Reply {
+    let (server, mut routes) = (Instance::reached_by(&request).id("Server"), json!({}));
+    for table in tables {
+        routes[table.spec().name_with_type()] = json!({&server: segment_names(&table).await?});
+    }
+    Ok(Json(routes))
 }
 
 async fn time_boundary(node: ThinData<Node>, Named(table): Named) -> Reply {

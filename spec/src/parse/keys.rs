@@ -85,9 +85,9 @@ pub const TABLE: Section = Section::named(
         (
             Honoured,
             "tableName tableType segmentsConfig tableIndexConfig fieldConfigList ingestionConfig upsertConfig
-             dedupConfig quota query task isDimTable dimensionTableConfig tierConfigs",
+             dedupConfig quota query task isDimTable dimensionTableConfig tierConfigs tenants",
         ),
-        (PLACEMENT, "tenants routing instanceAssignmentConfigMap instancePartitionsMap segmentAssignmentConfigMap"),
+        (PLACEMENT, "routing instanceAssignmentConfigMap instancePartitionsMap segmentAssignmentConfigMap"),
         (LABEL, "metadata description tags"),
         (TUNING, "tunerConfigs tunerConfig tableSamplers"),
     ],
@@ -97,6 +97,7 @@ pub const SEGMENTS: Section = Section::named(
     "segmentsConfig",
     &[
         (Honoured, "timeColumnName schemaName keyGroups retentionTimeUnit retentionTimeValue"),
+        (Honoured, "replication replicasPerPartition"),
         (
             Ignored("a file is removed 30 seconds after its last use"),
             "deletedSegmentsRetentionPeriod untrackedSegmentsDeletionBatchSize
@@ -104,7 +105,7 @@ pub const SEGMENTS: Section = Section::named(
         ),
         (
             PLACEMENT,
-            "replication replicasPerPartition minimizeDataMovement segmentAssignmentStrategy completionConfig
+            "minimizeDataMovement segmentAssignmentStrategy completionConfig
              replicaGroupStrategyConfig peerSegmentDownloadScheme",
         ),
         (Ignored("the schema gives the time column's unit"), "timeType"),
@@ -132,7 +133,7 @@ pub const INDEXING: Section = Section::named(
              enableDynamicStarTreeCreation skipSegmentPreprocess segmentNameGeneratorType
              columnMinMaxValueGeneratorMode fstIndexType FSTIndexType fstindexType compressionStatsEnabled",
         ),
-        (Ignored("answers are right however the stream is partitioned"), "segmentPartitionConfig"),
+        (Honoured, "segmentPartitionConfig"),
         (TIER_LAYOUT, "tierOverwrites"),
     ],
 );

@@ -9,6 +9,7 @@ mod keys;
 mod lifecycle;
 mod mode;
 mod node;
+mod placement;
 mod schema;
 mod search_settings;
 mod stored;

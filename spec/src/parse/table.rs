@@ -59,6 +59,10 @@ impl Table {
             !is_dimension_table || (table_type == TableType::Offline && !schema.primary_key.is_empty()),
             "a dimension table must be OFFLINE, and its schema must have primaryKeyColumns",
         )?;
+        let key_groups = segments.get("keyGroups").optional(|node| node.whole(1..=MAX_KEY_GROUPS))?.unwrap_or(1);
+        let is_split_by_key = key_groups > 1 && mode != Mode::Append && !ingestion.aggregates && !is_change_stream;
+        let key = primary_key.iter().filter(|_| is_split_by_key).map(|&place| &schema.columns[place]);
+        let placement = super::placement::read(&config, &key.collect::<Vec<_>>());
         let timeout_ms = query.get("timeoutMs").optional(|node| node.whole(1..=u32::MAX))?;
         Ok(Self {
             name,
@@ -72,7 +76,8 @@ impl Table {
             ingestion,
             lifecycle,
             is_dimension_table,
-            key_groups: segments.get("keyGroups").optional(|node| node.whole(1..=MAX_KEY_GROUPS))?.unwrap_or(1),
+            key_groups,
+            placement,
             query_timeout: timeout_ms.map(|millis| Duration::from_millis(millis.into())),
             max_queries_per_second: quota.get("maxQueriesPerSecond").limit()?,
             has_star_tree,

@@ -130,6 +130,7 @@ impl Staging {
         if let Some((record, reason)) = rejected.into_iter().min_by_key(|(record, _)| *record) {
             return Err(chunk.error_at(record, reason).into());
         }
+        let rows = self.run.scope.keep_own(&self.run.definition.spec, rows)?;
         let mut outcome = Outcome { rows: rows.len() as u64, filtered, findings, unapplied: Some((rows, chunk)) };
         if let Some((rows, chunk)) = outcome.unapplied.take_if(|_| !self.is_ordered) {
             self.apply(lane, rows, &chunk)?;

@@ -65,7 +65,7 @@ pub(super) fn split(
                 count += 1;
             }
             Upload::Bytes(_) => unreachable!("reading takes all bytes"),
-            Upload::End => return if count == 0 { Err(NodeError::NoFiles) } else { Ok(count) },
+            Upload::End => return Ok(count),
         }
     }
     Err(NodeError::Stopped)

@@ -1,13 +1,15 @@
 //! Feeds one log to a group and to a model, with cuts, commits, compactions and crashes at random points between.
+//! A replica that follows the group must agree too.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use rand::prelude::*;
 use serde_json::{Value, json};
 
 use super::node::{Event, Node, Record};
-use crate::{Layout, Part, Rewrite};
+use crate::{Group, Journal, Layout, Part, Published, Rewrite};
 
 pub const PARTITIONS: u32 = 3;
 const SEEDS: u64 = 8;
@@ -70,6 +72,28 @@ fn canonical(rows: impl IntoIterator<Item = Value>) -> Vec<String> {
     rows.into_iter().map(text).sorted().collect()
 }
 
+/// The batches since the last cut, as they would reach a replica.
+#[derive(Default)]
+struct Sent(Mutex<Vec<Vec<u8>>>);
+
+impl Journal for Sent {
+    fn published(&self, batch: &Arc<Published>) {
+        self.0.lock().push(batch.encode().unwrap());
+    }
+
+    fn cut(&self) {
+        self.0.lock().clear();
+    }
+}
+
+impl Sent {
+    fn replica_of(&self, node: &Node) -> Group {
+        let replica = Group::restore(node.group.layout().clone(), node.committed.clone()).unwrap();
+        self.0.lock().iter().for_each(|bytes| replica.replay(&Published::decode(bytes).unwrap().into()).unwrap());
+        replica
+    }
+}
+
 pub fn simulate<M: Model>(layout: Arc<Layout>, empty: M, mut next_event: impl FnMut(&mut Source, u32) -> Event) {
     (0..SEEDS).for_each(|seed| run(seed, &layout, empty.clone(), &mut next_event));
 }
@@ -78,6 +102,8 @@ fn run<M: Model>(seed: u64, layout: &Arc<Layout>, mut model: M, next_event: &mut
     let mut source = Source { rng: StdRng::seed_from_u64(seed), clocks: Default::default() };
     let (mut node, mut committed_model, mut log) = (Node::new(layout.clone()), model.clone(), Vec::new());
     let (mut cut, mut compaction, mut pinned) = (None, None, (node.snapshot(), Vec::new()));
+    let sent = Arc::new(Sent::default());
+    node.group.keep_journal(sent.clone());
     while log.len() < EVENTS {
         let rng = &mut source.rng;
         let step = match rng.random_range(0..20) {
@@ -105,6 +131,8 @@ fn run<M: Model>(seed: u64, layout: &Arc<Layout>, mut model: M, next_event: &mut
             9 => {
                 (cut, compaction, model) = (None, None, committed_model.clone());
                 node.restart(layout.clone());
+                sent.cut();
+                node.group.keep_journal(sent.clone());
                 let applied = node.group.progress().values().map(|progress| progress.records).max().unwrap_or(0);
                 for (entry, (partition, event)) in (0..).zip(&log).skip(applied as usize) {
                     node.apply(*partition, entry, event);
@@ -127,6 +155,11 @@ fn run<M: Model>(seed: u64, layout: &Arc<Layout>, mut model: M, next_event: &mut
         let context = format!("seed {seed}, event {}, after {step}", log.len());
         assert_eq!(rows, canonical(expected.clone()), "{context}");
         assert_eq!(node.reject_count(), model.reject_count(), "rejects at {context}");
+        if cut.is_none() && log.len() % 4 == 0 {
+            let replica = sent.replica_of(&node);
+            assert_eq!(canonical(node.read(&replica.snapshot(Part::Rows).unwrap())), rows, "a replica at {context}");
+            assert_eq!(replica.progress(), node.group.progress(), "a replica's positions at {context}");
+        }
         let key = source.key();
         let of_key = canonical(expected.into_iter().filter(|row| key_text(row) == key_text(&key)));
         if layout.upsert().is_some() {

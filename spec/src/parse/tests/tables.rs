@@ -143,6 +143,12 @@ fn keys_without_effect_are_listed_with_a_reason() {
             json!({"nullHandlingEnabled": true}),
             "nullHandlingEnabled: it has no effect here; it belongs in tableIndexConfig",
         ),
+        (json!({"segmentsConfig": {"replication": "0"}}), "segmentsConfig.replication: must be a whole number"),
+        (json!({"tenants": {"broker": "web", "server": "hot"}}), "tenants.broker: every node answers queries"),
+        (
+            json!({"tableIndexConfig": {"segmentPartitionConfig": {}}}),
+            "tableIndexConfig.segmentPartitionConfig: it matters only to",
+        ),
         (json!({"upsertConfig": {"metadataTTL": 5}}), "upsertConfig.metadataTTL: live keys are never forgotten"),
         (
             json!({"task": {"taskTypeConfigsMap": {"UpsertCompactionTask": {}}}}),

@@ -1,5 +1,8 @@
-//! The actor that keeps a table running: it recovers it, starts a consumer for each partition, and after a failure
+//! The actor that keeps a key group running: it recovers it, starts a consumer for each partition, and after a failure
 //! starts over from the last commit, with backoff.
+
+mod requests;
+mod roles;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,26 +13,36 @@ use actix::Addr;
 use futures::future::join_all;
 use gamay_spec::{Decoder, PartitionId, Position, Start as StartAt, Stream};
 use gamay_stream_plugins::source::{Source, connect};
+pub(crate) use requests::Hold;
+pub(super) use requests::{Drain, EndHold, ReadStreams, Refresh, Start};
+pub(super) use roles::Release;
 use tokio_util::sync::CancellationToken;
 
 use super::consumer::{Assignment, Consumer, Pacer};
-use super::positions::{Resume, discover, reposition};
+use super::positions::discover;
+use super::replica::Replica;
 use super::run::Run;
 use super::status::Subject;
-use super::{Definition, Shared, Sources};
+use super::{Shared, Sources};
+use crate::cluster::Role;
 use crate::error::{NodeError, Result};
 use crate::runtime::{Backoff, Behaviour, Handles, Tick};
-use crate::storage::TableEntry;
 
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(2);
 /// How long an operator's request waits for a commit, or for the push log to be read again.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a new owner with no copy to answer from reads the streams before it answers, if their end is further off.
+const CATCH_UP: Duration = Duration::from_secs(10);
 /// A run that has lasted this long ends the backoff.
 const STEADY_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Supervisor {
     shared: Arc<Shared>,
     stop: CancellationToken,
+    role: Option<Role>,
+    replica: Option<Replica>,
+    /// When the hold lapses.
+    held: Option<Instant>,
     /// An entry stays when its consumer has ended, so that only [`Resume`] starts it again.
     consumers: BTreeMap<PartitionId, Addr<Consumer>>,
     topic_pacers: HashMap<String, Arc<Pacer>>,
@@ -41,14 +54,29 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     pub fn new(shared: Arc<Shared>, stop: CancellationToken) -> Self {
-        let (consumers, topic_pacers, backoff) = Default::default();
-        let now = Instant::now();
-        Self { shared, stop, consumers, topic_pacers, backoff, started_at: now, restart_at: None, discover_at: now }
+        let (consumers, topic_pacers, backoff, replica, held, restart_at) = Default::default();
+        let (now, role) = (Instant::now(), shared.services.cluster.is_none().then_some(Role::Owner));
+        Self {
+            shared,
+            stop,
+            role,
+            replica,
+            held,
+            consumers,
+            topic_pacers,
+            backoff,
+            restart_at,
+            started_at: now,
+            discover_at: now,
+        }
     }
 
     /// Ends the run, if there is one, and starts another from the last commit.
     async fn start(&mut self, sources: Option<Sources>) -> Result<()> {
         let shared = self.shared.clone();
+        if self.role != Some(Role::Owner) {
+            return Err(shared.not_running());
+        }
         let handover = shared.handover.write().await;
         if let Some(old) = shared.run.swap(None) {
             old.stop.cancel();
@@ -56,7 +84,14 @@ impl Supervisor {
         self.stop_consumers(|_| true).await;
         self.topic_pacers.clear();
         (self.started_at, self.restart_at, self.discover_at) = (Instant::now(), None, Instant::now());
-        let run = Run::recover(&shared, self.stop.child_token()).await;
+        self.held = None;
+        let run = async {
+            if let Some(cluster) = &shared.services.cluster {
+                self.claim(cluster).await?;
+            }
+            Run::recover(&shared, self.stop.child_token()).await
+        };
+        let run = run.await;
         let run = run.inspect_err(|error| shared.problems.set(Subject::Table, error))?;
         shared.problems.clear_all();
         shared.run.store(Some(run.clone()));
@@ -75,9 +110,20 @@ impl Supervisor {
             Ok::<_, NodeError>(has_rows.then_some((PartitionId::push(), end)))
         };
         targets.extend(unread.await.inspect_err(|error| run.fail(error))?);
-        let caught_up = tokio::spawn(serve_when_caught_up(shared, run.clone(), targets));
+        let (is_in_cluster, catching_up) = (shared.services.cluster.is_some(), run.clone());
+        let caught_up = tokio::spawn(async move {
+            if is_in_cluster && shared.serving.load().is_none() {
+                let ends = async { catch_up(&shared, &catching_up, roles::ends_of_streams(&catching_up).await).await };
+                _ = tokio::time::timeout(CATCH_UP, ends).await;
+            }
+            catch_up(&shared, &catching_up, targets).await;
+            if !catching_up.stop.is_cancelled() {
+                shared.serving.store(Some(catching_up.group.clone()));
+                shared.writes_shown.send_replace(());
+            }
+        });
         self.consume(&run, PartitionId::push(), run.push_log.clone(), None);
-        if let Some(sources) = sources {
+        if let Some(sources) = sources.or_else(|| is_in_cluster.then(Sources::new)) {
             *run.sources.lock() = sources;
             self.read_streams(&run).await?;
         }
@@ -103,8 +149,11 @@ impl Supervisor {
         join_all(stopping.map(|(_, consumer)| Consumer::stop(consumer)).collect::<Vec<_>>()).await;
     }
 
-    async fn stop_streams(&mut self) {
-        self.stop_consumers(|partition| *partition != PartitionId::push()).await;
+    fn end_hold(&mut self) {
+        self.held = None;
+        if let Some(run) = self.shared.run().ok().filter(|_| !self.consumers.contains_key(&PartitionId::push())) {
+            self.consume(&run, PartitionId::push(), run.push_log.clone(), None);
+        }
     }
 
     /// Starts the consumers that are missing. One stream's outage does not hold the others up.
@@ -137,18 +186,9 @@ impl Supervisor {
         self.shared.run.load().as_ref().is_some_and(|run| run.is_fenced.load(Relaxed))
     }
 
-    /// It also proves that this process still owns the table, so it comes before any change to the table's entry.
     async fn commit(&self) -> Result<()> {
         let committed = tokio::time::timeout(PATIENCE, self.shared.run()?.commit()).await;
         committed.map_err(|_| self.shared.not_running())?
-    }
-
-    async fn store_entry(&self, change: impl FnOnce(&mut TableEntry)) -> Result<()> {
-        let mut entry = TableEntry::clone(&self.shared.entry.load());
-        change(&mut entry);
-        self.shared.services.store.update_table(&entry).await?;
-        self.shared.entry.store(Arc::new(entry));
-        Ok(())
     }
 }
 
@@ -161,7 +201,8 @@ async fn connected(run: &Run, stream: &Stream) -> Result<Arc<dyn Source>> {
     Ok(source)
 }
 
-async fn serve_when_caught_up(shared: Arc<Shared>, run: Arc<Run>, mut targets: Vec<(PartitionId, Position)>) {
+/// Also returns when the run ends.
+async fn catch_up(shared: &Shared, run: &Run, mut targets: Vec<(PartitionId, Position)>) {
     let is_behind = |(partition, target): &(PartitionId, Position)| {
         run.group.progress_of(partition).is_none_or(|progress| progress.position.is_before(target) == Some(true))
     };
@@ -172,11 +213,8 @@ async fn serve_when_caught_up(shared: Arc<Shared>, run: Arc<Run>, mut targets: V
             *partition == PartitionId::push() || !(shared.entry.load().paused || stopped.contains(partition))
         };
         targets.retain(|target| is_awaited(&target.0) && is_behind(target));
-        if run.stop.is_cancelled() {
+        if run.stop.is_cancelled() || targets.is_empty() {
             return;
-        } else if targets.is_empty() {
-            shared.serving.store(Some(run.group.clone()));
-            return run.writes_shown.send_replace(());
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -190,111 +228,31 @@ impl Handles<Tick> for Supervisor {
     type Reply = ();
 
     async fn handle(&mut self, _: Tick) -> Result<()> {
+        self.take_up_role().await?;
+        if self.role != Some(Role::Owner) {
+            return Ok(());
+        } else if self.held.is_some_and(|until| Instant::now() >= until) {
+            self.end_hold();
+        }
         if let Ok(run) = self.shared.run() {
+            self.renew_trust(&run).await;
             if self.started_at.elapsed() > STEADY_AFTER {
                 self.backoff = Backoff::default();
             }
-            return if Instant::now() >= self.discover_at { self.read_streams(&run).await } else { Ok(()) };
+            let is_due = self.held.is_none() && Instant::now() >= self.discover_at;
+            return if is_due { self.read_streams(&run).await } else { Ok(()) };
         }
-        // Taking the table back would only start a fight with its new owner, and what is here is out of date.
         if self.is_fenced() {
             self.shared.serving.store(None);
-            return Ok(());
+            // Only etcd can say that taking the group back would not start a fight with its new owner.
+            if self.shared.services.cluster.is_none() {
+                return Ok(());
+            }
         }
         if Instant::now() >= *self.restart_at.get_or_insert_with(|| Instant::now() + self.backoff.next()) {
             self.shared.counters.restarts.inc();
             self.start(None).await?;
         }
-        Ok(())
-    }
-}
-
-pub(super) struct Start(pub Option<Sources>);
-
-impl Handles<Start> for Supervisor {
-    type Reply = ();
-
-    async fn handle(&mut self, Start(sources): Start) -> Result<()> {
-        self.start(sources).await
-    }
-}
-
-/// Commits under the old definition, so that no record is ever read under both.
-pub(super) struct Redefine {
-    pub definition: Definition,
-    pub sources: Option<Sources>,
-}
-
-impl Handles<Redefine> for Supervisor {
-    type Reply = ();
-
-    async fn handle(&mut self, Redefine { definition, sources }: Redefine) -> Result<()> {
-        if self.is_fenced() {
-            return Err(NodeError::Fenced);
-        }
-        let old = self.shared.run().ok();
-        let sources = sources.or_else(|| old.as_ref().map(|run| run.sources.lock().clone()));
-        self.stop_consumers(|_| true).await;
-        let store = async {
-            if old.is_some() {
-                self.commit().await?;
-            }
-            self.shared.services.store.put_schema(&definition.schema.name, &definition.schema.to_json()).await?;
-            self.store_entry(|entry| entry.config = definition.config.clone()).await
-        };
-        if let Err(error) = store.await {
-            old.inspect(|run| self.consume(run, PartitionId::push(), run.push_log.clone(), None));
-            return Err(error);
-        }
-        self.shared.definition.store(Arc::new(definition));
-        self.backoff = Backoff::default();
-        // The change is made. What keeps the table from running shows in its status, and is tried again.
-        _ = self.start(sources).await;
-        Ok(())
-    }
-}
-
-pub(super) struct Drain;
-
-impl Handles<Drain> for Supervisor {
-    type Reply = ();
-
-    async fn handle(&mut self, _: Drain) -> Result<()> {
-        self.discover_at = Instant::now() + PATIENCE;
-        self.stop_streams().await;
-        self.commit().await
-    }
-}
-
-pub(super) struct Pause;
-
-impl Handles<Pause> for Supervisor {
-    type Reply = ();
-
-    async fn handle(&mut self, _: Pause) -> Result<()> {
-        self.stop_streams().await;
-        self.commit().await?;
-        self.store_entry(|entry| entry.paused = true).await
-    }
-}
-
-impl Handles<Resume> for Supervisor {
-    type Reply = ();
-
-    async fn handle(&mut self, resume: Resume) -> Result<()> {
-        let run = self.shared.run()?;
-        self.stop_streams().await;
-        if resume.from.is_some() || !resume.positions.is_empty() {
-            for stream in &run.definition.spec.streams {
-                connected(&run, stream).await?;
-            }
-            reposition(&run, &resume, &run.problems.stopped()).await?;
-        }
-        self.commit().await?;
-        self.store_entry(|entry| entry.paused = false).await?;
-        run.problems.clear_partitions();
-        // A stream that is down shows in the status, and is read when it is back.
-        _ = self.read_streams(&run).await;
         Ok(())
     }
 }
