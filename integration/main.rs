@@ -4,6 +4,7 @@ mod api;
 mod cli;
 mod clients;
 mod cluster;
+mod console;
 mod debezium;
 mod deep_store;
 mod files;

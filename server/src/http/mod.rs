@@ -2,6 +2,7 @@
 
 mod body;
 mod cluster;
+mod console;
 mod error;
 mod files;
 mod guard;
@@ -60,6 +61,7 @@ fn all_routes() -> Vec<Route> {
         monitoring::routes(),
         guard::routes(),
         openapi::routes(),
+        console::routes(),
     ];
     modules.into_iter().flatten().collect()
 }

@@ -84,7 +84,8 @@ fn demo(Addresses { mut http, grpc, tls }: Addresses, login: &Login) -> Result<(
     let flag = if server == DEFAULT_SERVER { String::new() } else { format!(" --server {server}") };
     writeln!(
         out,
-        "\nOrders keep changing. Gamay listens on {server}, and for gRPC on {grpc}. In another terminal, try:\n\n  \
+        "\nOrders keep changing. The console and the API are at {server}, and gRPC at {grpc}.\n\
+         In another terminal, try:\n\n  \
          {program} sql{flag}\n  \
          {program} table status {TABLE}{flag}\n  \
          curl {server}/query/sql -d '{{\"sql\": \"SELECT COUNT(*) FROM {TABLE}\"}}'\n\n\
