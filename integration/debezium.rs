@@ -1,5 +1,6 @@
 //! A table that reads real Debezium equals its source database, whatever happens on the way.
 
+use std::fs;
 use std::process::Command;
 
 use rand::prelude::*;
@@ -100,6 +101,23 @@ fn connect(method: &str, path: &str, body: &Value) -> Result<Value, String> {
 }
 
 impl Source {
+    fn in_postgres() -> Self {
+        service("postgres");
+        let name = unique_name("gamay");
+        let slots = format!("FROM pg_replication_slots WHERE slot_name = '{name}'");
+        Self {
+            columns: POSTGRES_COLUMNS,
+            client: psql,
+            json_array: "json_build_array",
+            drop_sql: vec![
+                format!("SELECT pg_terminate_backend(active_pid, 5000) {slots}"),
+                format!("DROP DATABASE {name} WITH (FORCE)"),
+            ],
+            rng: StdRng::seed_from_u64(1),
+            name,
+        }
+    }
+
     fn sql(&self, sql: &str) -> String {
         run(&mut (self.client)(Some(&self.name), sql))
     }
@@ -230,21 +248,9 @@ impl Drop for Source {
 
 #[test]
 fn a_table_equals_its_postgres_source() {
-    service("postgres");
-    let name = unique_name("gamay");
+    let mut source = Source::in_postgres();
+    let name = source.name.clone();
     let topic = Topic::named(format!("{name}.public.items"), 3);
-    let slots = format!("FROM pg_replication_slots WHERE slot_name = '{name}'");
-    let mut source = Source {
-        name: name.clone(),
-        columns: POSTGRES_COLUMNS,
-        client: psql,
-        json_array: "json_build_array",
-        drop_sql: vec![
-            format!("SELECT pg_terminate_backend(active_pid, 5000) {slots}"),
-            format!("DROP DATABASE {name} WITH (FORCE)"),
-        ],
-        rng: StdRng::seed_from_u64(1),
-    };
     source.create();
     for column in &POSTGRES_COLUMNS[POSTGRES_COLUMNS.len() - 4..] {
         source.sql(&format!("ALTER TABLE items ALTER {} SET STORAGE EXTERNAL", column.name));
@@ -258,6 +264,31 @@ fn a_table_equals_its_postgres_source() {
         "slot.name": name,
     });
     source.check(&topic, connector, 150);
+}
+
+/// The Compose example's own files, with only the addresses and shared names changed.
+#[test]
+fn the_postgres_example_follows_its_database() {
+    let file = |name| fs::read_to_string(project_path("examples/postgres").join(name)).unwrap();
+    let source = Source::in_postgres();
+    let name = &source.name;
+    let _topic = Topic::named(format!("{name}.public.orders"), 1);
+    run(&mut psql(None, &format!("CREATE DATABASE {name}")));
+    source.sql(&file("shop.sql").replace('\n', " "));
+
+    service("connect");
+    let connector = file("connector.json").replace(r#""shop""#, &format!(r#""{name}""#));
+    let mut connector: Value = serde_json::from_str(&connector).unwrap();
+    (connector["database.hostname"], connector["database.port"]) = (json!("127.0.0.1"), json!("15432"));
+    connect("PUT", &format!("{name}/config"), &connector).unwrap();
+    let server = Server::start_with(&[], &[("KAFKA_BROKERS", BROKERS)]);
+    server.post("/schemas", file("schema.json")).ok();
+    server.post("/tables", file("table.json").replace("shop.", &format!("{name}."))).ok();
+
+    let sql = "SELECT status, COUNT(*), COUNT(placed_at), MAX(amount) FROM orders GROUP BY status ORDER BY status";
+    server.await_rows(sql, json!([["placed", 1000, 1000, "54.88"]]));
+    source.sql("UPDATE orders SET status = 'delivered' WHERE city = 'Lyon'\nDELETE FROM orders WHERE city = 'Osaka'");
+    server.await_rows(sql, json!([["delivered", 250, 250, "54.63"], ["placed", 500, 500, "54.75"]]));
 }
 
 #[test]
