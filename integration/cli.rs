@@ -190,3 +190,13 @@ fn quickstart_shows_queries_keeps_streaming_and_cleans_up() {
     assert!(quickstart.0.wait().unwrap().success());
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = run(gamay().args(["completions", "bash"]));
+    for (before, start, expected) in [("table", "pau", "pause\n"), ("serve", "--tls-k", "--tls-key\n")] {
+        let complete = format!("COMP_WORDS=(gamay {before} {start}) COMP_CWORD=2; _gamay gamay {start} {before}");
+        let input = format!("{script}\n{complete}\necho \"${{COMPREPLY[@]}}\"");
+        assert_eq!(outcome(&mut Command::new("bash"), &input).unwrap(), expected);
+    }
+}

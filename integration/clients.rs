@@ -60,7 +60,7 @@ fn await_endless(server: &Server, state: &str) {
     server.await_rows("SELECT state FROM system.queries WHERE strpos(\"sql\", 'SET timeoutMs') = 0", json!([[state]]));
 }
 
-fn python(script: &str) -> Command {
+pub fn python(script: &str) -> Command {
     let mut command = Command::new("uv");
     command.args(["run", "--quiet", "--script"]).arg(project_path("integration/clients").join(script));
     command

@@ -20,7 +20,7 @@ const TOTALS: &str = "SELECT COUNT(*), SUM(n) FROM t";
 /// Deleted on drop.
 pub struct Bucket {
     name: String,
-    proxy: Proxy,
+    pub proxy: Proxy,
 }
 
 impl Bucket {

@@ -13,6 +13,7 @@ mod proxy;
 mod recovery;
 mod scans;
 mod searches;
+mod security;
 mod sql;
 mod streams;
 mod support;

@@ -55,6 +55,11 @@ impl Proxy {
         self.state.lock().unwrap().refused = Some(text);
     }
 
+    /// Requests wait until the result is dropped.
+    pub fn stall(&self) -> impl Sized {
+        self.state.lock().unwrap()
+    }
+
     pub fn heal(&self) {
         self.state.lock().unwrap().refused = None;
     }

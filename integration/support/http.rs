@@ -34,8 +34,14 @@ impl Server {
         body: impl AsRef<[u8]>,
     ) -> Result<Reply, ureq::Error> {
         let mut request = ureq::http::Request::builder().method(method).uri(self.url() + path);
-        if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
-            request = request.header("content-type", "application/json");
+        for (name, default) in
+            [("content-type", Some("application/json")), ("authorization", self.authorization.as_deref())]
+        {
+            if let Some(default) =
+                default.filter(|_| !headers.iter().any(|(given, _)| given.eq_ignore_ascii_case(name)))
+            {
+                request = request.header(name, default);
+            }
         }
         let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let (head, mut body) = match body.as_ref() {

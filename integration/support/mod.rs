@@ -12,6 +12,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, ETCD_PORT};
+pub use http::Reply;
 pub use server::Server;
 pub use table::Table;
 pub use topic::{BROKERS, Record, Topic};

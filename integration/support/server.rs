@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 
+use regex::Regex;
 use serde::Deserialize;
 use tempfile::TempDir;
 
@@ -25,6 +26,8 @@ pub struct Server {
     child: Option<Child>,
     addresses: Addresses,
     pub(super) agent: ureq::Agent,
+    /// Sent with each request that has no `Authorization` of its own.
+    pub authorization: Option<String>,
 }
 
 impl Server {
@@ -47,6 +50,7 @@ impl Server {
             child: None,
             addresses: Addresses::default(),
             agent: agent.into(),
+            authorization: None,
         };
         server.restart();
         server
@@ -111,6 +115,27 @@ impl Server {
         if addresses.exists() {
             fs::remove_file(&addresses).unwrap();
         }
+        let child = self.spawn();
+        self.addresses = eventually(|| {
+            assert_eq!(child.try_wait().unwrap(), None, "the server exited while starting");
+            let text = fs::read(&addresses).map_err(|error| format!("no addresses.json: {error}"))?;
+            serde_json::from_slice(&text).map_err(|error| format!("bad addresses.json: {error}"))
+        });
+    }
+
+    /// Like [`Server::restart`], but does not wait for recovery.
+    pub fn restart_until_listening(&mut self) {
+        self.kill();
+        let (earlier, line) = (self.log().len(), Regex::new(r"recovering http=(\S+) grpc=(\S+) ").unwrap());
+        self.spawn();
+        self.addresses = eventually(|| {
+            let log = self.log();
+            let (_, [http, grpc]) = line.captures(&log[earlier..]).ok_or("the server does not listen")?.extract();
+            Ok(Addresses { http: http.to_owned(), grpc: grpc.to_owned() })
+        });
+    }
+
+    fn spawn(&mut self) -> &mut Child {
         let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
         let child = super::gamay()
             .args(["serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--data-dir"])
@@ -120,12 +145,7 @@ impl Server {
             .stdout(log.try_clone().unwrap())
             .stderr(log)
             .spawn();
-        let child = self.child.insert(child.unwrap());
-        self.addresses = eventually(|| {
-            assert_eq!(child.try_wait().unwrap(), None, "the server exited while starting");
-            let text = fs::read(&addresses).map_err(|error| format!("no addresses.json: {error}"))?;
-            serde_json::from_slice(&text).map_err(|error| format!("bad addresses.json: {error}"))
-        });
+        self.child.insert(child.unwrap())
     }
 
     fn log_path(&self) -> PathBuf {

@@ -85,6 +85,8 @@ async fn serve(
     let (http_handle, http) = (http.handle(), actix::spawn(http));
     let grpc = spawn_grpc(health.clone(), listeners.grpc, protection, stop.clone());
     info!(http = %addresses.http, grpc = %addresses.grpc, tls = addresses.tls, "recovering");
+    // Lets the HTTP server start its threads before recovery can block this one.
+    tokio::task::yield_now().await;
 
     let memory_bytes = match options.memory {
         Some(bytes) => bytes,
