@@ -5,6 +5,7 @@ mod cli;
 mod clients;
 mod cluster;
 mod console;
+mod crashes;
 mod debezium;
 mod deep_store;
 mod files;

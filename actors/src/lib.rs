@@ -15,6 +15,7 @@
 mod access;
 mod cluster;
 mod error;
+mod faults;
 mod hybrid;
 mod jobs;
 mod memory;

@@ -114,6 +114,7 @@ impl Node {
     /// Call it inside an actix system. It returns once every table has recovered or shows why it has not.
     pub async fn open(options: NodeOptions) -> Result<Self> {
         let NodeOptions { data_dir, deep_store, memory_bytes, cache_bytes, slow_query, cluster } = options;
+        crate::faults::read_from_environment();
         std::fs::create_dir_all(&data_dir).map_err(NodeError::file(&data_dir))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let catalog = Catalog::open(&data_dir)?;

@@ -13,6 +13,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::error::{NodeError, Result};
+use crate::faults::step;
 use crate::hybrid::Hybrid;
 use crate::node::{Registry, Services};
 use crate::runtime::{Behaviour, Handles, Tick};
@@ -116,6 +117,7 @@ impl Registrar {
         let (store, entry) = (&self.services.store, TableEntry { config: definition.config.clone(), ..revised(table) });
         let change = async {
             store.put_schema(&definition.schema.name, &definition.schema.to_json()).await?;
+            step("redefine.schema_stored")?;
             store.update_table(&entry).await
         };
         table.while_held(Hold::All, change).await?;

@@ -91,3 +91,34 @@ fn a_node_that_cannot_work_with_the_others_does_not_start() {
         assert!(ask(headers).contains(expected), "{}", ask(headers));
     }
 }
+
+#[test]
+fn nodes_talk_over_tls_beside_credentials() {
+    // Kafka's start makes the certificates.
+    service("kafka");
+    let [certificate, key, authority] =
+        ["server.pem", "server.key", "ca.pem"].map(|it| service_file(&format!("tls/{it}")));
+    let (mut cluster, folder) = (Cluster::start(0), TempDir::new().unwrap());
+    let table = counters("t", 2, 2);
+    let files = [
+        ("users.yaml", "users: [{name: root, token: a-token-of-root, admin: ['*']}]".to_owned()),
+        ("schema.json", table.schema.to_string()),
+        ("table.json", table.config.to_string()),
+        ("rows.csv", (0..20).fold("id,n\n".to_owned(), |text, id| text + &format!("{id},2\n"))),
+    ];
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    let users = folder.path().join("users.yaml");
+    let secure = ["--tls-cert", &certificate, "--tls-key", &key, "--cluster-ca", &authority];
+    (0..2).for_each(|_| cluster.add(ETCD_PORT, &[&secure[..], &["--credentials", users.to_str().unwrap()]].concat()));
+    let command = |node: usize, arguments: &[&str]| {
+        let server = cluster[node].url().replace("http://", "https://");
+        let mut command = gamay();
+        command.args(arguments).args(["--server", &server, "--ca-cert", &authority, "--token", "a-token-of-root"]);
+        run(command.current_dir(&folder))
+    };
+    command(0, &["table", "add", "schema.json", "table.json"]);
+    command(1, &["import", "t", "rows.csv"]);
+    assert!(command(0, &["sql", "--format", "csv", "SELECT SUM(n) + 2 AS total FROM t"]).contains("42"));
+    let nodes = command(1, &["sql", "--format", "csv", "SELECT grpc FROM system.nodes"]);
+    assert_eq!(nodes.matches("https://127.0.0.1:").count(), 2, "{nodes}");
+}

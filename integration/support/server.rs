@@ -110,6 +110,21 @@ impl Server {
 
     /// Starts again on the same directory, after a `kill -9` if it still runs.
     pub fn restart(&mut self) {
+        self.try_restart();
+        assert!(self.is_running(), "the server exited while starting");
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| child.try_wait().unwrap().is_none())
+    }
+
+    /// For later starts.
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.env.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// As [`Server::restart`], but the server may exit before it is ready.
+    pub fn try_restart(&mut self) {
         self.kill();
         let addresses = self.data_dir().join("addresses.json");
         if addresses.exists() {
@@ -117,7 +132,9 @@ impl Server {
         }
         let child = self.spawn();
         self.addresses = eventually(|| {
-            assert_eq!(child.try_wait().unwrap(), None, "the server exited while starting");
+            if child.try_wait().unwrap().is_some() {
+                return Ok(Addresses::default());
+            }
             let text = fs::read(&addresses).map_err(|error| format!("no addresses.json: {error}"))?;
             serde_json::from_slice(&text).map_err(|error| format!("bad addresses.json: {error}"))
         });

@@ -19,6 +19,7 @@ use super::deep_store::Place;
 use super::mapped::map;
 use super::remote::{Remote, RemoteFile};
 use crate::error::{NodeError, Result};
+use crate::faults::step;
 
 /// `{epoch}-{serial}.{kind}`. No two writers ever choose the same one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -109,6 +110,7 @@ impl GroupFiles {
 
     /// Makes a segment from [`GroupFiles::write_segment`] durable.
     pub async fn upload(&self, segment: &Segment) -> Result<()> {
+        step("segment.upload")?;
         let name = FileName::of_segment(segment);
         let whole = self.unsent.lock().get(&name).map(|whole| Bytes::clone(whole));
         if let Some((remote, whole)) = self.store.remote().zip(whole) {
@@ -155,6 +157,7 @@ impl GroupFiles {
     }
 
     pub async fn put(&self, name: &FileName, bytes: Bytes) -> Result<()> {
+        step("commit.winners")?;
         self.store.objects.put(&self.path(name), bytes.into()).await?;
         Ok(())
     }
@@ -187,6 +190,7 @@ impl GroupFiles {
 fn write(file: &File, rewrite: &mut Rewrite) -> Result<Rewritten> {
     let mut file = BufWriter::with_capacity(256 << 10, file);
     let rewritten = rewrite.write(&mut file)?;
+    step("segment.write")?;
     file.flush().map_err(SegmentError::Io)?;
     Ok(rewritten)
 }

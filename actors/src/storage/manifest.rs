@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::{DeepStore, Document, FileName};
 use crate::error::{NodeError, Result};
+use crate::faults::step;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -112,6 +113,7 @@ impl Manifests {
 
     /// May be called again with the same manifest after an error other than [`NodeError::Fenced`].
     pub async fn commit(&self, manifest: &Manifest) -> Result<()> {
+        step("commit.manifest")?;
         // A later owner's clean-up may have freed this number, so creating it does not prove that we still own the group.
         match self.store.create(&self.path(manifest.number), manifest).await? {
             true => self.check_is_last(manifest.number).await,

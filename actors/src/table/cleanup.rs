@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use object_store::path::Path;
 
 use crate::error::Result;
+use crate::faults::step;
 use crate::storage::{GroupFiles, Manifest, Manifests};
 
 /// Lets another process that has just read a manifest open its files.
@@ -50,6 +51,7 @@ impl Cleanup {
                 since => _ = waiting.insert(path, since),
             }
         }
+        expired.first().map_or(Ok(()), |_| step("cleanup.delete"))?;
         files.delete(expired).await?;
         self.due = waiting.values().min().map(|&since| (since + GRACE).max(now + PERIOD));
         self.unneeded_since = waiting;

@@ -18,6 +18,7 @@ use super::import::{Abandoned, Fork, Staged};
 use super::run::Run;
 use super::status::Subject;
 use crate::error::{NodeError, Result};
+use crate::faults::step;
 use crate::memory::Pressure;
 use crate::runtime::{Behaviour, Handles, Pool, Tick};
 use crate::storage::{FileName, Manifest, SegmentEntry, WinnersEntry};
@@ -75,6 +76,7 @@ impl Committer {
         let _timer = run.counters.commit_seconds.start_timer();
         let cutting = run.clone();
         let Cut { checkpoint, seals } = background.run(move || Ok(cutting.group.cut()?)).await?;
+        step("commit.cut")?;
         self.clean_at = Instant::now();
         run.memory.update(run.group.usage());
         run.cuts.send_modify(|cuts| *cuts += 1);
@@ -108,6 +110,7 @@ impl Committer {
             run.persist(Subject::Commit, || run.files.put(&winners_file, winners.clone())).await?;
         }
         run.persist(Subject::Commit, || run.manifests.commit(&manifest)).await?;
+        step("commit.made")?;
         self.last = manifest;
         self.cleanup.expect_garbage();
         run.counters.commits.inc();
@@ -122,6 +125,7 @@ impl Committer {
             Ok(())
         };
         background.run(install).await?;
+        step("commit.installed")?;
         run.memory.update(run.group.usage());
         run.cuts.send_modify(|_| ());
         // Neither is needed for the commit, and the next one tries again.

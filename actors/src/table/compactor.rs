@@ -13,6 +13,7 @@ use super::run::Run;
 use super::status::Subject;
 use super::upkeep::{Upkeep, expired};
 use crate::error::{NodeError, Result};
+use crate::faults::step;
 use crate::runtime::{Behaviour, Handles, Tick};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
@@ -47,6 +48,7 @@ impl Compactor {
         let install =
             Install::prepare(run, &run.services.threads.compaction, Subject::Compaction, part, rewrite).await?;
         let worked = started.elapsed();
+        step("rewrite.stored")?;
         run.committer().ask(install).await?;
         run.counters.compactions.inc();
         run.counters.compaction_seconds.observe(worked.as_secs_f64());

@@ -19,6 +19,7 @@ use super::run::Run;
 use super::scope::groups_of;
 use super::{Call, Definition, KeyGroup, Table};
 use crate::error::{NodeError, Result};
+use crate::faults::step;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A replica that is later than this does not hold a write up.
@@ -124,6 +125,7 @@ impl KeyGroup {
             }
         })?;
         drop(handover);
+        step("write.appended")?;
         let is_shown = match self.wait_until_shown(&appended.position_after).await {
             Err(error @ NodeError::NotVisibleYet { .. }) => return Err(error),
             outcome => outcome.is_ok(),

@@ -26,6 +26,7 @@ use super::KeyGroup;
 use super::run::Run;
 use crate::cluster::wire::Frame;
 use crate::error::{NodeError, Result};
+use crate::faults::step;
 use crate::runtime::catching_panics;
 
 /// How long a committed import waits for queries to see it.
@@ -107,6 +108,7 @@ impl KeyGroup {
             let (pieces, upload) = mpsc::channel(16);
             let ((), (staged, imported)) =
                 tokio::try_join!(forward(&mut orders, pieces), stage(&run, options, upload))?;
+            step("import.staged")?;
             let rows = imported.rows;
             _ = reports.try_send(Ok(Report::Staged(imported)));
             match orders.next().await.ok_or(NodeError::Stopped)?.message()? {
@@ -140,6 +142,7 @@ impl KeyGroup {
             return Ok(Vec::new());
         }
         run.committer().ask(staged).await?;
+        step("import.committed")?;
         run.counters.rows.inc_by(rows);
         let (sources, committed_at) = (run.sources.lock().clone(), Instant::now());
         // What keeps the table from running shows in its status, and is tried again.
