@@ -200,3 +200,39 @@ fn bash_completes_commands_and_flags() {
         assert_eq!(outcome(&mut Command::new("bash"), &input).unwrap(), expected);
     }
 }
+
+/// `script` gives the shell a terminal, which turns Ctrl-C into a signal.
+#[test]
+fn ctrl_c_in_the_shell_cancels_the_query_and_the_shell_goes_on() {
+    let (server, home) = (Server::start(), TempDir::new().unwrap());
+    crate::support::Table::new("t", "n LONG").create(&server);
+    server.push("t", Value::from_iter((0..1000).map(|n| json!({"n": n}))));
+    let screen = home.path().join("screen");
+    let mut shell = Command::new("script")
+        .args(["--quiet", "--return", "--flush", "--command", r#"exec "$GAMAY" sql"#])
+        .arg(&screen)
+        .envs([("GAMAY", gamay().get_program()), ("HOME", home.path().as_os_str())])
+        .envs([("GAMAY_SERVER", &*server.url()), ("TERM", "xterm")])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut keys = shell.stdin.take().unwrap();
+    let await_prompt_after = |text: &str| {
+        eventually(|| match fs::read_to_string(&screen).unwrap_or_default() {
+            shown if shown.rsplit_once(text).is_some_and(|(_, rest)| rest.contains("gamay> ")) => Ok(()),
+            shown => Err(shown),
+        })
+    };
+    let states = "SELECT state FROM system.queries WHERE sql LIKE '%endless%' AND sql NOT LIKE '%system%'";
+    await_prompt_after("Connected");
+    write!(keys, "SELECT MAX(a.n * b.n + c.n * d.n) AS endless FROM t a, t b, t c, t d;\r").unwrap();
+    server.await_rows(states, json!([["running"]]));
+    write!(keys, "\x03").unwrap();
+    server.await_rows(states, json!([["cancelled"]]));
+    await_prompt_after("cancelled");
+    write!(keys, "SELECT 6 * 7007;\r").unwrap();
+    await_prompt_after("42042");
+    write!(keys, "\\q\r").unwrap();
+    assert!(shell.wait().unwrap().success());
+}

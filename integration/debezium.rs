@@ -192,6 +192,21 @@ impl Source {
         });
     }
 
+    /// The topic alone gives the key, and the types that this test has chosen.
+    fn check_inference(&self, server: &Server, topic: &Topic) {
+        let stream =
+            json!({"streamType": "kafka", "stream.kafka.topic.name": topic.name, "stream.kafka.broker.list": BROKERS});
+        let inferred = server.post("/tables/infer", json!({"tableName": "inferred", "streamConfigs": stream})).ok();
+        let column = |field: &Value| {
+            let suffix = if field["singleValueField"] == false { "[]" } else { "" };
+            format!("{} {}{suffix}", field["name"].as_str().unwrap(), field["dataType"].as_str().unwrap())
+        };
+        let found = inferred["schema"]["dimensionFieldSpecs"].as_array().unwrap().iter().skip(1).map(column);
+        let chosen = self.columns.iter().map(|column| format!("{} {}", column.name, column.gamay_type));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(chosen), "{inferred}");
+        assert_eq!(inferred["schema"]["primaryKeyColumns"], json!(["id"]));
+    }
+
     fn check(&mut self, topic: &Topic, mut connector: Value, changes: usize) {
         service("connect");
         let mut server = Server::start();
@@ -217,6 +232,7 @@ impl Source {
 
         self.change(changes);
         self.await_copy_in(&server);
+        self.check_inference(&server, topic);
 
         self.change(changes);
         self.sql("TRUNCATE TABLE items");

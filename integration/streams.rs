@@ -99,6 +99,10 @@ fn conformance<S: Stream>(mut stream: S) {
 
     stream.write(0, &numbered(0..20));
     await_seen(&server, 20);
+    let inferred =
+        server.post("/tables/infer", json!({"tableName": "i", "streamConfigs": stream.config(S::PORT)})).ok();
+    let seen = json!({"name": "seen", "dataType": "LONG", "singleValueField": false});
+    assert_eq!((&inferred["records"], &inferred["schema"]["dimensionFieldSpecs"][2]), (&json!(20), &seen));
     for first in [20, 60] {
         stream.write(0, &numbered(first..first + 30));
         server.kill();

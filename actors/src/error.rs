@@ -53,6 +53,8 @@ pub enum NodeError {
     BadRows(#[from] BadBody),
     #[error("{0}; nothing was imported")]
     BadFile(#[from] FileError),
+    #[error("{0}")]
+    Sample(String),
     #[error("the upload has no file")]
     NoFiles,
     #[error("the files hold no row, and would empty this REFRESH table; to empty it, delete its segments")]
@@ -188,6 +190,7 @@ impl NodeError {
             | ScaleTooLarge(_)
             | BadRows(_)
             | BadFile(_)
+            | Sample(_)
             | NoFiles
             | NothingToRefreshWith
             | Decode(_)

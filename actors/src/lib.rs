@@ -40,4 +40,7 @@ pub use node::{Node, NodeOptions};
 pub use queries::{Queries, QueryStream};
 pub use registrar::Accepted;
 pub use storage::{CommitJob, JobState, bucket};
-pub use table::{Imported, PartitionStatus, Resume, SegmentStatus, Table, TableState, TableStatus, Upload, Written};
+pub use table::{
+    CheckRequest, Checked, Imported, InferRequest, Inferred, PartitionStatus, Resume, SegmentStatus, Table, TableState,
+    TableStatus, Upload, Written,
+};

@@ -25,7 +25,7 @@ enum Content {
     Computed(fn(&Node) -> Rows),
 }
 
-static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 6]> = LazyLock::new(|| {
+static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 7]> = LazyLock::new(|| {
     use DataType::{Boolean, Double, Long, String as Text, Timestamp};
     let spec = |name, columns: &[(&str, DataType)]| {
         Arc::new(system_table(name, columns.iter().map(|&(name, data_type)| Column::new(name, data_type)).collect()))
@@ -90,8 +90,17 @@ static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 6]> = LazyLock::new
         ("keys", Long),
         ("rows", Long),
     ];
+    let size_columns = [
+        ("table_name", Text),
+        ("table_type", Text),
+        ("column_name", Text),
+        ("data_type", Text),
+        ("part", Text),
+        ("bytes", Long),
+    ];
     [
-        table("nodes", &node_columns, nodes as fn(&Node) -> Rows),
+        table("columns", &size_columns, columns as fn(&Node) -> Rows),
+        table("nodes", &node_columns, nodes),
         table("partitions", &partition_columns, partitions),
         table("placement", &placement_columns, placement),
         (spec("queries", &query_columns), Content::Queries),
@@ -111,6 +120,23 @@ fn text(text: impl Into<Option<String>>) -> ScalarValue {
 /// Answers come from streams and other nodes, and planning is not async.
 fn wait_for<F: Future>(answers: impl Iterator<Item = F>) -> Vec<F::Output> {
     tokio::task::block_in_place(|| futures::executor::block_on(join_all(answers)))
+}
+
+/// A row for each part of each column: its `values`, an index, or what is still `consuming`.
+fn columns(node: &Node) -> Rows {
+    let tables = node.tables();
+    let mut rows = Rows::new();
+    for (table, sizes) in tables.iter().zip(wait_for(tables.iter().map(|table| table.column_sizes()))) {
+        let (spec, mut sizes) = (table.spec(), sizes.unwrap_or_default());
+        for column in &spec.columns {
+            let mut parts = sizes.remove(&column.name).unwrap_or_default();
+            parts.entry("values".to_owned()).or_default();
+            let names =
+                [spec.name.clone(), spec.table_type.to_string(), column.name.clone(), column.type_name()].map(text);
+            rows.extend(parts.into_iter().map(|(part, bytes)| [&names[..], &[text(part), long(bytes)]].concat()));
+        }
+    }
+    rows
 }
 
 fn partitions(node: &Node) -> Rows {

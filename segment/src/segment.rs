@@ -29,6 +29,7 @@ impl SegmentId {
 enum Columns {
     Consuming {
         columns: Vec<Column>,
+        column_bytes: Vec<usize>,
         heap_bytes: usize,
     },
     /// A column is checked and opened when it is first used.
@@ -133,9 +134,12 @@ impl Segment {
     }
 
     /// The bytes in the file of a column's `values`, then of each of its indexes by name. Nothing is opened for it.
-    /// `None` for a consuming segment, and for a file that lacks the column.
+    /// A consuming segment has one part, `consuming`, in memory. `None` for a file that lacks the column.
     pub fn column_sizes(&self, at: usize) -> Option<Vec<(String, u64)>> {
-        self.file()?.sizes_of(&self.layout.columns[at].spec.name)
+        match &self.columns {
+            Columns::Consuming { column_bytes, .. } => Some(vec![("consuming".to_owned(), column_bytes[at] as u64)]),
+            Columns::Sealed { file, .. } => file.sizes_of(&self.layout.columns[at].spec.name),
+        }
     }
 
     /// By its place in the table's schema. This may block, to fetch it.
@@ -234,9 +238,11 @@ impl SegmentBuilder {
     pub fn append(&mut self, columns: &[Cells]) -> Arc<Segment> {
         self.columns.iter_mut().zip(columns).for_each(|(builder, cells)| builder.append(cells));
         self.rows += columns.first().map_or(0, Cells::rows);
-        self.heap_bytes = self.columns.iter().map(ColumnBuilder::heap_bytes).sum();
+        let column_bytes: Vec<_> = self.columns.iter().map(ColumnBuilder::heap_bytes).collect();
+        self.heap_bytes = column_bytes.iter().sum();
         let columns = Columns::Consuming {
             columns: self.columns.iter().map(ColumnBuilder::freeze).collect(),
+            column_bytes,
             heap_bytes: self.heap_bytes,
         };
         Arc::new(Segment {

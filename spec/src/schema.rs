@@ -133,6 +133,11 @@ impl Column {
         }
     }
 
+    /// Such as `LONG` or `STRING_ARRAY`.
+    pub fn type_name(&self) -> String {
+        format!("{}{}", self.data_type, if self.multi_value { "_ARRAY" } else { "" })
+    }
+
     pub fn arrow_type(&self) -> ArrowType {
         match self.multi_value {
             true => ArrowType::List(Arc::new(Field::new_list_field(self.data_type.arrow(), true))),

@@ -2,5 +2,6 @@
 
 pub mod decode;
 pub mod files;
+pub mod infer;
 pub mod source;
 mod tls;

@@ -26,6 +26,7 @@ const RETRY: Duration = Duration::from_millis(50);
 pub(crate) enum Call {
     Status,
     Segments,
+    ColumnSizes,
     /// Keys and rows. A replica answers it too.
     Size,
     /// Answered once start positions are committed and queries can read the group.
@@ -78,6 +79,7 @@ impl KeyGroup {
             Call::Status => Ok(json!(self.status().await)),
             Call::Segments if self.shared.services.cluster.is_some() => self.serving().map(|_| json!(self.segments())),
             Call::Segments => Ok(json!(self.segments())),
+            Call::ColumnSizes => Ok(json!(self.column_sizes()?)),
             Call::Size => Ok(json!((self.serving()?.usage().keys, self.live_rows(Part::Rows)))),
             Call::Started => {
                 self.supervisor.ask(supervisor::ReadStreams).await?;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod cleanup;
+mod column_sizes;
 mod committer;
 mod compactor;
 mod consumer;
@@ -20,6 +21,7 @@ mod run;
 mod scope;
 mod status;
 mod supervisor;
+mod trial;
 mod unread;
 mod upkeep;
 mod write;
@@ -42,6 +44,7 @@ use serde_json::Value;
 pub use status::{PartitionStatus, SegmentStatus, TableState, TableStatus};
 pub(crate) use supervisor::Hold;
 use tokio_util::sync::CancellationToken;
+pub use trial::{CheckRequest, Checked, InferRequest, Inferred};
 pub use write::Written;
 
 use crate::cluster::{Role, Target};

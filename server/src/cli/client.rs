@@ -111,6 +111,16 @@ impl Client {
         Ok(Self { base, authorization: login.authorization()?, agent: config.build().into() })
     }
 
+    /// A copy that [`Self::close`] ends, while this one goes on.
+    pub fn with_own_connections(&self) -> Self {
+        Self { agent: ureq::Agent::new_with_config(self.agent.config().clone()), ..self.clone() }
+    }
+
+    /// Fails the requests in flight, and all later ones.
+    pub fn close(&self) {
+        self.agent.clone().shutdown();
+    }
+
     pub fn origin(&self) -> String {
         self.base.origin().ascii_serialization()
     }

@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod export;
 mod import;
+mod interrupt;
 mod output;
 mod progress;
 mod quickstart;
@@ -11,6 +12,7 @@ mod shell;
 mod sql;
 mod statements;
 mod table;
+mod trials;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -31,6 +31,10 @@ pub fn say(line: impl AsRef<str>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(line.as_ref()))
 }
 
+pub fn notes(notes: &[String]) {
+    notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
+}
+
 /// Spells out control characters, and those that reorder the text around them.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

@@ -1,38 +1,43 @@
-//! One line on standard error that shows how far a long command has come, if a person is watching.
+//! Shows how far a long command has come, on standard error if that is a terminal. A bar is cleared on drop.
 
-use std::io::{self, IsTerminal};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-const PERIOD: Duration = Duration::from_millis(200);
-const CLEAR_LINE: &str = "\r\x1b[K";
+use indicatif::{ProgressBar, ProgressStyle};
 
-/// The line is cleared on drop.
-pub struct Progress {
-    /// `None` if standard error is no terminal.
-    due: Option<Instant>,
+const PERIOD: Duration = Duration::from_millis(100);
+
+/// For work that tells nothing until it is done.
+pub fn waiting(doing: &'static str) -> ProgressBar {
+    start(None, doing, "{spinner} {msg} {elapsed}")
 }
 
-impl Progress {
-    pub fn start() -> Self {
-        Self { due: io::stderr().is_terminal().then(Instant::now) }
-    }
+pub fn during<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
+    let _progress = waiting(doing);
+    work()
+}
 
-    pub fn update(&mut self, line: impl FnOnce() -> String) {
-        if self.due.is_some_and(|due| Instant::now() >= due) {
-            self.show(&line());
+/// `total` is `None` where the size is not known.
+pub fn bytes(doing: &'static str, total: Option<u64>) -> ProgressBar {
+    match total {
+        Some(_) => {
+            start(total, doing, "{spinner} {msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left")
         }
-    }
-
-    pub fn show(&mut self, line: &str) {
-        if let Some(due) = &mut self.due {
-            *due = Instant::now() + PERIOD;
-            eprint!("{CLEAR_LINE}{line}");
-        }
+        None => start(total, doing, "{spinner} {msg} {bytes}, {bytes_per_sec}"),
     }
 }
 
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.show("");
-    }
+pub fn rows(doing: &'static str) -> ProgressBar {
+    start(None, doing, "{spinner} {msg} {human_pos} rows in {elapsed}")
+}
+
+/// Its length is set once it is known.
+pub fn segments(doing: &'static str) -> ProgressBar {
+    start(Some(1), doing, "{spinner} {msg} {wide_bar} {pos} of {len} segments")
+}
+
+fn start(length: Option<u64>, doing: &'static str, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are valid");
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style).with_message(doing);
+    bar.enable_steady_tick(PERIOD);
+    bar
 }

@@ -5,6 +5,7 @@ use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 
 use super::client::Client;
+use super::interrupt::Interrupts;
 use super::output::{Format, say};
 use super::statements::Script;
 use super::{report, sql, table};
@@ -23,7 +24,7 @@ pub fn run(client: &Client, format: Format) -> Result<()> {
     let history = std::env::home_dir().unwrap_or_default().join(HISTORY_FILE);
     editor.load_history(&history).ok();
 
-    let mut entry = String::new();
+    let (mut entry, interrupts) = (String::new(), Interrupts::catch()?);
     loop {
         match editor.readline(if entry.is_empty() { "gamay> " } else { "  ...> " }) {
             Ok(line) => entry.extend([&line, "\n"]),
@@ -39,9 +40,11 @@ pub fn run(client: &Client, format: Format) -> Result<()> {
             [r"\d", name] => table::describe(client, name, format),
             [command, ..] if command.starts_with('\\') => Err(anyhow!("unknown command `{}`. {HELP}", entry.trim())),
             _ if script.rest.is_some() => continue,
-            _ => script.queries.iter().try_for_each(|query| {
-                eprintln!("{}", sql::show(client, query, format)?);
-                Ok(())
+            _ => interrupts.run(client, |client| {
+                script
+                    .queries
+                    .iter()
+                    .try_for_each(|query| sql::show(client, query, format).map(|timing| eprintln!("{timing}")))
             }),
         };
         outcome.unwrap_or_else(|error| report(&error));

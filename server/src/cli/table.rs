@@ -13,6 +13,8 @@ use ureq::http::{Method, StatusCode};
 
 use super::client::{Client, ServerOption, unless_refused};
 use super::output::{self, Format, say};
+use super::progress;
+use super::trials::{Check, Infer};
 
 const JOB_POLL: Duration = Duration::from_millis(50);
 
@@ -26,6 +28,10 @@ pub struct Table {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// Write a schema and a table config for a topic or files, from their records
+    Infer(Box<Infer>),
+    /// Try a schema and a table config on real records, and store nothing
+    Check(Box<Check>),
     /// Create a table
     Add(Files),
     /// Change a table's schema and config
@@ -66,7 +72,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Files {
+pub struct Files {
     /// A Pinot schema, as JSON
     schema: PathBuf,
     /// A Pinot table config, as JSON
@@ -82,12 +88,14 @@ impl Table {
     pub fn run(self) -> Result<()> {
         let client = &self.connection.client()?;
         match self.action {
+            Action::Infer(command) => command.run(client),
+            Action::Check(command) => command.run(client),
             Action::Add(files) => files.read()?.create(client)?.print(),
             Action::Update(files) => files.read()?.update(client)?.print(),
             Action::List { format } => list(client, format),
             Action::Status { table } => status(client, &table),
             Action::Pause { table } => {
-                client.post::<Value>(&["tables", &table, "pauseConsumption"], "")?;
+                progress::during("committing", || client.post::<Value>(&["tables", &table, "pauseConsumption"], ""))?;
                 Ok(say(format!("Paused {table}."))?)
             }
             Action::Resume { table, from, position } => {
@@ -103,8 +111,8 @@ impl Table {
             Action::Commit { table } => commit(client, &table),
             Action::Reload { table } => reload(client, &table),
             Action::Purge { table, predicate } => {
-                let reply: Value =
-                    client.post(&["tables", &table, "purge"], &json!({"predicate": predicate}).to_string())?;
+                let request = json!({"predicate": predicate}).to_string();
+                let reply: Value = progress::during("purging", || client.post(&["tables", &table, "purge"], &request))?;
                 Ok(say(format!(
                     "Purged {} {} from {table}.",
                     reply["rows"],
@@ -120,7 +128,7 @@ impl Table {
 }
 
 impl Files {
-    fn read(&self) -> Result<Definition> {
+    pub fn read(&self) -> Result<Definition> {
         let (schema, config) = (read_json(&self.schema)?, read_json(&self.config)?);
         ensure!(
             schema.get("tableName").is_none(),
@@ -140,8 +148,8 @@ fn read_json(file: &Path) -> Result<Value> {
 pub struct Definition {
     table_name: String,
     schema: Schema,
-    schema_json: Value,
-    config: Value,
+    pub schema_json: Value,
+    pub config: Value,
 }
 
 impl Definition {
@@ -211,7 +219,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn print(&self) -> Result<()> {
+    pub fn print(&self) -> Result<()> {
         say(format!("{}.", self.status))?;
         for (path, reason) in &self.unrecognized_properties {
             say(format!("  ignored: {path}: {}", shown(reason)))?;
@@ -270,6 +278,9 @@ fn status(client: &Client, table: &str) -> Result<()> {
         "  records   {} rejected (see system.rejects), {} late, {} skipped",
         status["rejectedRecords"], status["lateRows"], status["skippedRecords"]
     ))?;
+    if let fields @ [_, ..] = items(&status["unreadFields"]) {
+        say(format!("  unread    {}", fields.iter().map(shown).collect::<Vec<_>>().join(", ")))?;
+    }
     for (label, key) in [("not built", "pendingIndexes"), ("error", "errors")] {
         items(&status[key]).iter().try_for_each(|item| say(format!("  {label:9} {}", shown(item))))?;
     }
@@ -289,11 +300,13 @@ fn status(client: &Client, table: &str) -> Result<()> {
 }
 
 fn commit(client: &Client, table: &str) -> Result<()> {
+    let progress = progress::waiting("committing");
     let job: Value = client.post(&["tables", table, "forceCommit"], "")?;
     let Some(id) = job["forceCommitJobId"].as_str() else { bail!("the reply names no commit job") };
     while client.get::<Value>(&["tables", "forceCommitStatus", id])?["numberOfSegmentsYetToBeCommitted"] != 0 {
         thread::sleep(JOB_POLL);
     }
+    progress.finish_and_clear();
     Ok(say(format!("Committed {table}."))?)
 }
 
@@ -302,7 +315,12 @@ fn reload(client: &Client, table: &str) -> Result<()> {
     let jobs: Map<String, Value> =
         serde_json::from_str(&shown(&reply["status"])).context("the reply names no reload job")?;
     for id in jobs.values().map(|job| shown(&job["reloadJobId"])) {
-        while client.get::<Value>(&["segments", "segmentReloadStatus", &id])?["status"] != "COMPLETED" {
+        let progress = progress::segments("reloading");
+        while let job = client.get::<Value>(&["segments", "segmentReloadStatus", &id])?
+            && job["status"] != "COMPLETED"
+        {
+            progress.set_length(job["totalSegmentCount"].as_u64().unwrap_or_default());
+            progress.set_position(job["successCount"].as_u64().unwrap_or_default());
             thread::sleep(JOB_POLL);
         }
     }

@@ -8,7 +8,7 @@ use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use actix_web::web::{Bytes, Payload, ThinData};
 use actix_web::{HttpMessage, HttpRequest};
 use bytesize::ByteSize;
-use futures::{TryStreamExt, future, stream};
+use futures::{Stream, TryStreamExt, future, stream};
 use gamay_actors::{BodyMemory, Node};
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,12 +24,22 @@ const UNCOUNTED_BYTES: usize = 64 << 10;
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
 /// The body counts against `--memory` until its last clone is dropped.
-pub async fn read(request: &HttpRequest, mut payload: Payload, limit: usize) -> Result<Bytes> {
+pub async fn read(request: &HttpRequest, payload: Payload, limit: usize) -> Result<Bytes> {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     if let Some(encoding) = header(CONTENT_ENCODING).filter(|encoding| !encoding.eq_ignore_ascii_case("identity")) {
         let message = format!("the body is encoded as `{encoding}`; send it uncompressed");
         return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
+    collect(request, payload, header(CONTENT_LENGTH).and_then(|length| length.parse().ok()), limit).await
+}
+
+/// Reads a body or a part of one, of the `declared` length if that is known.
+pub async fn collect(
+    request: &HttpRequest,
+    mut payload: impl Stream<Item = std::result::Result<Bytes, impl std::fmt::Display>> + Unpin,
+    declared: Option<usize>,
+    limit: usize,
+) -> Result<Bytes> {
     let node: &ThinData<Node> = request.app_data().expect("every app has the node");
     let most = limit.min(node.largest_body());
     let check_size = |bytes: usize| {
@@ -40,7 +50,6 @@ pub async fn read(request: &HttpRequest, mut payload: Payload, limit: usize) -> 
         };
         Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message))
     };
-    let declared = header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
     check_size(declared.unwrap_or(0))?;
 
     let (mut body, mut memory) = (Vec::new(), None);
@@ -86,10 +95,14 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
         .map_err(|error| ApiError::bad_request(format!("the body is not the JSON that this route takes: {error}")))
 }
 
+pub fn is_form(request: &HttpRequest) -> bool {
+    request.content_type().eq_ignore_ascii_case("multipart/form-data")
+}
+
 /// A schema or a table config: the body itself, or the one part of a multipart form.
 pub async fn document(request: &HttpRequest, payload: Payload) -> Result<Value> {
     let body = read(request, payload, MAX_JSON_BYTES).await?;
-    if !request.content_type().eq_ignore_ascii_case("multipart/form-data") {
+    if !is_form(request) {
         return parse(&body);
     }
     // The parser buffers only so much at a time.

@@ -63,7 +63,7 @@ async fn import(node: ThinData<Node>, asked: Query<ImportParameters>, request: H
     Ok(Json(json!({"status": status, "files": files, "rows": rows, "notes": notes})))
 }
 
-async fn forward(mut form: Multipart, sender: mpsc::Sender<Upload>) -> Result<()> {
+pub async fn forward(mut form: Multipart, sender: mpsc::Sender<Upload>) -> Result<()> {
     while let Some(mut part) = next(&mut form).await? {
         let field = part.name().unwrap_or_default().to_owned();
         let name = part.content_disposition().and_then(|it| it.get_filename()).unwrap_or(&field).to_owned();
@@ -76,7 +76,7 @@ async fn forward(mut form: Multipart, sender: mpsc::Sender<Upload>) -> Result<()
     Ok(())
 }
 
-async fn next<T>(
+pub async fn next<T>(
     items: &mut (impl Stream<Item = std::result::Result<T, impl std::fmt::Display>> + Unpin),
 ) -> Result<Option<T>> {
     let silent = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("nothing came for {LONGEST_SILENCE:?}"));

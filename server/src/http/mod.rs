@@ -16,6 +16,7 @@ mod route;
 mod schemas;
 mod tables;
 mod topology;
+mod trials;
 
 use std::io;
 use std::net::TcpListener;
@@ -55,6 +56,7 @@ fn all_routes() -> Vec<Route> {
         lifecycle::routes(),
         files::routes(),
         schemas::routes(),
+        trials::routes(),
         tables::routes(),
         topology::routes(),
         cluster::routes(),

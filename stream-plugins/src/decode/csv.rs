@@ -14,6 +14,7 @@ use super::spelling::Spelling;
 use super::value::Value;
 use super::writer::{Dialect, Writer};
 use super::{BadRecord, MAX_ROWS_PER_RECORD};
+use crate::infer::Profile;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Syntax {
@@ -150,6 +151,32 @@ fn field_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
     at
 }
 
+#[inline]
+fn check_width(found: usize, expected: usize) -> Result<(), BadRecord> {
+    match found == expected {
+        true => Ok(()),
+        false => Err(BadRecord::new(format_args!("a line has {found} fields, and the header has {expected}"))),
+    }
+}
+
+pub(crate) fn profile_line(
+    profile: &mut Profile,
+    names: &[String],
+    fields: &[Field],
+    null_string: Option<&str>,
+    spelling: &Spelling,
+) -> Result<(), BadRecord> {
+    check_width(fields.len(), names.len())?;
+    for (name, text) in names.iter().zip(fields.iter().map(Field::text)) {
+        let shape = profile.shape(name)?;
+        if !text.is_empty() && null_string != Some(&text) {
+            shape.observe_untyped(&text, spelling);
+        }
+    }
+    profile.records += 1;
+    Ok(())
+}
+
 /// What the fields of a line mean.
 pub(crate) struct Layout {
     pub syntax: Syntax,
@@ -194,10 +221,7 @@ impl Layout {
 
     #[inline]
     pub fn write_row(&self, fields: &[Field], writer: &mut Writer) -> Result<(), BadRecord> {
-        if fields.len() != self.routes.len() {
-            let (found, expected) = (fields.len(), self.routes.len());
-            return Err(BadRecord::new(format_args!("a line has {found} fields, and the header has {expected}")));
-        }
+        check_width(fields.len(), self.routes.len())?;
         writer.embedded.clear();
         for (field, route) in fields.iter().zip(&self.routes) {
             let text = field.text();

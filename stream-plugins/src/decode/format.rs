@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gamay_spec::{self as spec, AvroSchema, Decoder as Settings, ProtobufSchema};
 use prost_reflect::MessageDescriptor;
 use uuid::Uuid;
 
@@ -50,6 +51,27 @@ const VALUE_HEADER: &str = "__value_schema_id";
 const KEY_HEADER: &str = "__key_schema_id";
 
 impl Format {
+    /// Of keys, and of values unless they are CSV.
+    pub fn new(settings: &Settings) -> Result<Self, DecodeError> {
+        Ok(match settings {
+            Settings::Avro(AvroSchema::Registry(registry))
+            | Settings::Protobuf(ProtobufSchema::Registry(registry))
+            | Settings::Debezium(spec::Debezium { registry: Some(registry), .. }) => {
+                Self::Framed(Registry::new(registry)?)
+            }
+            Settings::Json | Settings::Csv(_) | Settings::Debezium(_) => Self::Json,
+            Settings::ConfluentJson => Self::FramedJson,
+            Settings::Avro(AvroSchema::Inline(text)) => {
+                let schema = avro::Schema::parse(text, [])
+                    .map_err(|error| DecodeError::Setting { setting: "schema", reason: error.to_string() })?;
+                Self::Avro(Arc::new(schema))
+            }
+            Settings::Protobuf(ProtobufSchema::DescriptorFile { path, message }) => {
+                Self::Protobuf(protobuf::load(path, message.as_deref())?)
+            }
+        })
+    }
+
     /// Fetches the schemas that `records` need. Only a tombstone's key is ever parsed, and only `with_keys`.
     pub async fn prepare(&mut self, records: &Records, with_keys: bool) -> Result<(), DecodeError> {
         let Self::Framed(registry) = self else { return Ok(()) };

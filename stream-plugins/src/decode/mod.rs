@@ -14,6 +14,7 @@ mod format;
 pub(crate) mod json;
 mod lines;
 mod metadata;
+mod profile;
 pub(crate) mod protobuf;
 pub(crate) mod reader;
 mod registry;
@@ -34,6 +35,7 @@ use arrow::buffer::BooleanBuffer;
 use async_trait::async_trait;
 use gamay_spec as spec;
 pub use lines::split_json_rows;
+pub use profile::profile;
 
 use crate::source::Records;
 

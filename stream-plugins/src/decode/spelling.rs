@@ -56,7 +56,8 @@ impl Spelling {
         }
     }
 
-    fn number<'a>(&self, text: &'a str, plain: &'a mut String) -> Result<&'a str, String> {
+    /// The text as a number column takes it, which may be left in `plain`.
+    pub fn number<'a>(&self, text: &'a str, plain: &'a mut String) -> Result<&'a str, String> {
         let Some(decimal_mark) = self.decimal_mark else {
             let doubt =
                 "the dot may mark a fraction or thousands; give --decimal-separator . or --thousands-separator .";

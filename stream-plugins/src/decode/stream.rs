@@ -1,9 +1,7 @@
 //! The decoder of a stream: takes each record to its format's reader, and keeps count of what came of it.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use gamay_spec::{self as spec, AvroSchema, ProtobufSchema};
+use gamay_spec as spec;
 
 use super::changes::ChangeWriter;
 use super::column::Cell;
@@ -12,15 +10,11 @@ use super::format::{Format, with_reader};
 use super::json::Scratch;
 use super::metadata::Metadata;
 use super::reader::Reader;
-use super::registry::Registry;
 use super::writer::{Plain, Writer};
-use super::{
-    BadRecord, DecodeError, Decoded, Decoder, MAX_RECORD_BYTES, Rejected, SourceField, avro, debezium, protobuf,
-};
+use super::{BadRecord, DecodeError, Decoded, Decoder, MAX_RECORD_BYTES, Rejected, SourceField, debezium};
 use crate::source::Records;
 
 pub(super) struct StreamDecoder {
-    /// Of keys, and of values unless they are CSV.
     format: Format,
     csv: Option<Layout>,
     table_columns: usize,
@@ -39,26 +33,9 @@ impl StreamDecoder {
     ) -> Result<Self, DecodeError> {
         use spec::Decoder as Settings;
         let mut writer = Writer::new(table, source_fields);
-        let format = match settings {
-            Settings::Avro(AvroSchema::Registry(registry))
-            | Settings::Protobuf(ProtobufSchema::Registry(registry))
-            | Settings::Debezium(spec::Debezium { registry: Some(registry), .. }) => {
-                Format::Framed(Registry::new(registry)?)
-            }
-            Settings::Json | Settings::Csv(_) | Settings::Debezium(_) => Format::Json,
-            Settings::ConfluentJson => Format::FramedJson,
-            Settings::Avro(AvroSchema::Inline(text)) => {
-                let schema = avro::Schema::parse(text, [])
-                    .map_err(|error| DecodeError::Setting { setting: "schema", reason: error.to_string() })?;
-                Format::Avro(Arc::new(schema))
-            }
-            Settings::Protobuf(ProtobufSchema::DescriptorFile { path, message }) => {
-                Format::Protobuf(protobuf::load(path, message.as_deref())?)
-            }
-        };
         let debezium = if let Settings::Debezium(debezium) = settings { Some(debezium) } else { None };
         Ok(Self {
-            format,
+            format: Format::new(settings)?,
             csv: if let Settings::Csv(csv) = settings {
                 Some(Layout::of_stream(csv, &mut writer.routes))
             } else {
@@ -128,7 +105,7 @@ impl Decoder for StreamDecoder {
 
     fn take_unread_fields(&mut self) -> Vec<String> {
         let mut names = std::mem::take(&mut self.writer.routes.newly_unread);
-        names.retain(|name| !(self.changes.is_debezium() && debezium::is_own_field(name)));
+        names.retain(|name| !(self.changes.is_debezium() && debezium::OWN_FIELDS.contains(&name.as_str())));
         names
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use super::chunk::{Body, ChunkDecoder};
+use super::chunk::{Body, Sink};
 use super::input::Input;
 use super::{CHUNK_BYTES, Emit, Fault, Place};
 use crate::decode::avro::{self, AvroReader, Schema};
@@ -118,15 +118,10 @@ fn take(file: &mut impl Read, length: usize) -> Result<Vec<u8>, Fault> {
     if file.take(length as u64).read_to_end(&mut bytes)? < length { Err(cut_short()) } else { Ok(bytes) }
 }
 
-pub(super) fn decode(
-    decoder: &mut ChunkDecoder,
-    mut datums: &[u8],
-    count: usize,
-    schema: &Schema,
-) -> Result<(), Fault> {
+pub(super) fn decode(sink: &mut impl Sink, mut datums: &[u8], count: usize, schema: &Schema) -> Result<(), Fault> {
     for _ in 0..count {
         let mut reader = AvroReader::new(schema, datums);
-        decoder.read_record(&mut reader, schema.root)?;
+        sink.read_record(&mut reader, schema.root)?;
         datums = &datums[reader.position()..];
     }
     if datums.is_empty() { Ok(()) } else { Err(Fault::new("it is damaged: a block holds more than its records")) }

@@ -13,7 +13,7 @@ use crate::decode::column::Cell;
 use crate::decode::reader::Reader;
 use crate::decode::spelling::Spelling;
 use crate::decode::writer::Writer;
-use crate::decode::{self, BadRecord, Decoded, SourceField};
+use crate::decode::{self, BadRecord, Decoded, Rejected, SourceField};
 
 pub struct Chunk {
     pub(super) file: Arc<str>,
@@ -22,8 +22,20 @@ pub struct Chunk {
     pub(super) body: Body,
 }
 
+impl Chunk {
+    /// Places a fault that came after this many of the chunk's records.
+    pub(super) fn placed(&self, Fault(place, reason): Fault, records_read: u64) -> FileError {
+        let place = match (self.start, place) {
+            (Place::Record(first), Place::Record(within)) => Place::Record(first + within),
+            (Place::Record(first), _) => Place::Record(first + records_read),
+            _ => place,
+        };
+        Fault(place, reason).in_file(&self.file)
+    }
+}
+
 pub(super) enum Body {
-    Csv(Vec<u8>, Arc<csv::Header>),
+    Csv(Vec<u8>, Arc<super::header::Header>),
     Json(Vec<u8>, json::Framing),
     Avro {
         datums: Vec<u8>,
@@ -47,15 +59,29 @@ pub struct DecodedChunk {
 
 impl DecodedChunk {
     pub fn error_at(&self, record: u32, reason: String) -> FileError {
-        let Chunk { file, start, body } = &self.chunk;
-        let place = match (start, body) {
+        Fault(self.place_of(record), reason).in_file(&self.chunk.file)
+    }
+
+    /// Where a record is, and its text if the format has any.
+    pub fn describe(&self, record: u32) -> (String, &[u8]) {
+        let offset = |record: u32| self.offsets.get(record as usize).map(|&offset| offset as usize);
+        let text = match (&self.chunk.body, offset(record)) {
+            (Body::Csv(text, _) | Body::Json(text, _), Some(start)) => {
+                &text[start..offset(record + 1).unwrap_or(text.len())]
+            }
+            _ => &[],
+        };
+        (format!("{}{}", self.chunk.file, self.place_of(record)), text.trim_ascii_end())
+    }
+
+    fn place_of(&self, record: u32) -> Place {
+        match (self.chunk.start, &self.chunk.body) {
             (Place::Record(first), _) => Place::Record(first + u64::from(record)),
-            (_, Body::Csv(text, _) | Body::Json(text, _)) => {
-                Place::Line(place_after(*start, &text[..self.offsets[record as usize] as usize]).0)
+            (start, Body::Csv(text, _) | Body::Json(text, _)) => {
+                Place::Line(place_after(start, &text[..self.offsets[record as usize] as usize]).0)
             }
             _ => Place::File,
-        };
-        Fault(place, reason).in_file(file)
+        }
     }
 }
 
@@ -70,6 +96,8 @@ pub struct ChunkDecoder {
     record_count: u32,
     pub(super) offsets: Vec<u32>,
     pub(super) findings: Findings,
+    /// `None` where the first bad record ends the reading.
+    pub(super) rejects: Option<Vec<Rejected>>,
 }
 
 impl ChunkDecoder {
@@ -85,10 +113,16 @@ impl ChunkDecoder {
             record_count: 0,
             offsets: Vec::new(),
             findings: Findings::default(),
+            rejects: None,
         }
     }
 
-    /// Fails at the first bad record, so there are no rejects.
+    /// Goes on past records whose values do not fit. A rejected record of Parquet or ORC may keep its row.
+    pub fn with_rejects(self) -> Self {
+        Self { rejects: Some(Vec::new()), ..self }
+    }
+
+    /// Fails at the first bad record, unless it is [`Self::with_rejects`].
     pub fn decode(&mut self, chunk: Chunk) -> Result<(Decoded, DecodedChunk, Findings), FileError> {
         self.writer.rows.resize(0);
         self.writer.routes.forget();
@@ -101,14 +135,7 @@ impl ChunkDecoder {
             Body::Protobuf(messages, descriptor) => protobuf::decode(self, messages, descriptor).map(|()| None),
             Body::Columns { batch, unread } => columnar::decode(self, batch, unread),
         };
-        let whole = whole.map_err(|Fault(place, reason)| {
-            let place = match (chunk.start, place) {
-                (Place::Record(first), Place::Record(within)) => Place::Record(first + within),
-                (Place::Record(first), _) => Place::Record(first + u64::from(self.record_count)),
-                _ => place,
-            };
-            Fault(place, reason).in_file(&chunk.file)
-        })?;
+        let whole = whole.map_err(|fault| chunk.placed(fault, self.record_count.into()))?;
         let (rows, mut present) = whole.unwrap_or_else(|| {
             let rows = &mut self.writer.rows;
             let present = rows.cells_where(rows.columns().len(), |cell| cell != Cell::Absent);
@@ -122,23 +149,18 @@ impl ChunkDecoder {
         self.findings.missing_fields = missing.map(|((column, _), _)| column.name.clone()).collect();
         self.findings.unread_fields.extend(self.writer.routes.unread());
         present.truncate(self.table_columns);
-        let decoded = Decoded { rows, present, records, changes: None, rejects: Vec::new(), skipped: 0 };
+        let rejects = self.rejects.as_mut().map(std::mem::take).unwrap_or_default();
+        let decoded = Decoded { rows, present, records, changes: None, rejects, skipped: 0 };
         let offsets = std::mem::take(&mut self.offsets);
         Ok((decoded, DecodedChunk { chunk, offsets }, std::mem::take(&mut self.findings)))
     }
 
-    /// Writes the rows of the object at `node`, and leaves the reader after it.
-    #[inline]
-    pub(super) fn read_record<R: Reader>(&mut self, reader: &mut R, node: R::Node) -> Result<(), BadRecord> {
-        let first_row = self.writer.rows.len();
-        let arrays = self.writer.fill(reader, node, &self.spelling)?;
-        let end = reader.position();
-        self.writer.end_rows(reader, &arrays, &self.spelling).map_err(|bad| self.with_remedy(bad))?;
-        reader.seek(end);
-        if self.writer.rows.columns().iter().all(|column| column.cell(first_row) == Cell::Absent) {
-            return Err(self.nothing_matches(self.writer.routes.unread()));
-        }
-        self.end_record();
+    /// Takes back the rows of a record whose values do not fit, or fails with it.
+    #[cold]
+    pub(super) fn reject(&mut self, first_row: usize, bad: BadRecord) -> Result<(), BadRecord> {
+        let Some(rejects) = &mut self.rejects else { return Err(bad) };
+        rejects.push(Rejected { record: self.record_count, reason: *bad.0 });
+        self.writer.rows.resize(first_row);
         Ok(())
     }
 
@@ -168,5 +190,36 @@ impl ChunkDecoder {
             _ => "",
         };
         BadRecord::new(format_args!("{reason}{remedy}"))
+    }
+}
+
+/// Takes the records of a nested format.
+pub(super) trait Sink {
+    /// Of the next record, where the format is text.
+    fn record_starts_at(&mut self, _offset: usize) {}
+
+    /// Reads the object at `node`, and leaves the reader after it.
+    fn read_record<R: Reader>(&mut self, reader: &mut R, node: R::Node) -> Result<(), BadRecord>;
+}
+
+impl Sink for ChunkDecoder {
+    #[inline]
+    fn record_starts_at(&mut self, offset: usize) {
+        self.offsets.push(offset as u32);
+    }
+
+    #[inline]
+    fn read_record<R: Reader>(&mut self, reader: &mut R, node: R::Node) -> Result<(), BadRecord> {
+        let first_row = self.writer.rows.len();
+        let arrays = self.writer.fill(reader, node, &self.spelling)?;
+        let end = reader.position();
+        if let Err(bad) = self.writer.end_rows(reader, &arrays, &self.spelling) {
+            self.reject(first_row, self.with_remedy(bad))?;
+        } else if self.writer.rows.columns().iter().all(|column| column.cell(first_row) == Cell::Absent) {
+            self.reject(first_row, self.nothing_matches(self.writer.routes.unread()))?;
+        }
+        reader.seek(end);
+        self.end_record();
+        Ok(())
     }
 }

@@ -12,14 +12,15 @@ use arrow::error::ArrowError;
 use orc_rust::schema::TimestampPrecision;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
-use super::chunk::{Body, ChunkDecoder};
+use super::chunk::{Body, ChunkDecoder, Sink};
 use super::{Emit, Fault, Place};
+use crate::decode::Rejected;
 use crate::decode::arrays::{self, ArrayReader, Source};
 
 const MOST_BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
 
-pub(super) fn split_parquet(file: File, decoder: &mut ChunkDecoder, emit: Emit) -> Result<(), Fault> {
+pub(super) fn split_parquet(file: File, decoder: Option<&mut ChunkDecoder>, emit: Emit) -> Result<(), Fault> {
     read_as("Parquet", || {
         // Parquet's own types give plain arrays, where the writer's might give dictionaries or views.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
@@ -35,7 +36,7 @@ pub(super) fn split_parquet(file: File, decoder: &mut ChunkDecoder, emit: Emit) 
     })
 }
 
-pub(super) fn split_orc(file: File, decoder: &mut ChunkDecoder, emit: Emit) -> Result<(), Fault> {
+pub(super) fn split_orc(file: File, decoder: Option<&mut ChunkDecoder>, emit: Emit) -> Result<(), Fault> {
     read_as("ORC", || {
         let builder = orc_rust::ArrowReaderBuilder::try_new(file).map_err(invalid("ORC"))?;
         let schema = builder.schema();
@@ -59,7 +60,8 @@ fn invalid<E: Display>(format: &'static str) -> impl Fn(E) -> Fault {
 }
 
 /// The places of the fields to read, and the names of the others.
-fn choose_fields(schema: &Schema, decoder: &mut ChunkDecoder) -> Result<(Vec<usize>, Arc<[String]>), Fault> {
+fn choose_fields(schema: &Schema, decoder: Option<&mut ChunkDecoder>) -> Result<(Vec<usize>, Arc<[String]>), Fault> {
+    let Some(decoder) = decoder else { return Ok(((0..schema.fields().len()).collect(), Arc::default())) };
     let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
     let routes = decoder.writer.routes.find_all(&names);
     let (read, unread): (Vec<_>, Vec<_>) =
@@ -112,12 +114,14 @@ pub(super) fn decode(
             continue;
         };
         let (fitted, faults) = arrays::fit(batch.column(given), decoder.writer.rows.builder(column));
-        misfits.extend(faults.into_iter().next());
+        misfits.extend(faults);
         columns.push(fitted);
         present.push(BooleanBuffer::new_set(rows));
     }
-    match misfits.into_iter().min() {
-        Some((row, reason)) => Err(Fault(Place::Record(row as u64), reason)),
-        None => Ok(Some((RecordBatch::try_new(schema, columns).map_err(Fault::new)?, present))),
+    if let Some(rejects) = &mut decoder.rejects {
+        rejects.extend(misfits.into_iter().map(|(row, reason)| Rejected { record: row as u32, reason }));
+    } else if let Some((row, reason)) = misfits.into_iter().min() {
+        return Err(Fault(Place::Record(row as u64), reason));
     }
+    Ok(Some((RecordBatch::try_new(schema, columns).map_err(Fault::new)?, present)))
 }

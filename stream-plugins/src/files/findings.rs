@@ -9,7 +9,7 @@ const MOST_NAMES: usize = 20;
 #[derive(Debug, Default)]
 pub struct Findings {
     pub(super) file: Arc<str>,
-    pub(super) unread_fields: BTreeSet<String>,
+    pub unread_fields: BTreeSet<String>,
     pub(super) missing_fields: BTreeSet<String>,
     pub(super) title_lines: u64,
     pub(super) empty_rows: u64,

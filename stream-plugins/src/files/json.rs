@@ -1,6 +1,6 @@
 //! JSON files: objects one after another, on a line each or not, or one array of them.
 
-use super::chunk::{Body, ChunkDecoder};
+use super::chunk::{Body, Sink};
 use super::input::{Input, place_after, utf8};
 use super::{Emit, Fault, Place};
 use crate::decode::BadRecord;
@@ -80,7 +80,7 @@ fn last_element_start(bytes: &[u8]) -> Option<usize> {
     found
 }
 
-pub(super) fn decode(decoder: &mut ChunkDecoder, bytes: &[u8], framing: Framing, start: Place) -> Result<(), Fault> {
+pub(super) fn decode(sink: &mut impl Sink, bytes: &[u8], framing: Framing, start: Place) -> Result<(), Fault> {
     let mut scratch = Scratch::default();
     let reader = &mut JsonReader::of_text(utf8(start, bytes)?, &mut scratch);
     let fault = |offset: usize, reason: String| {
@@ -106,8 +106,8 @@ pub(super) fn decode(decoder: &mut ChunkDecoder, bytes: &[u8], framing: Framing,
             }
             ((at, _), _) => at,
         };
-        decoder.offsets.push(at as u32);
-        if let Err(BadRecord(reason)) = decoder.read_record(reader, Node) {
+        sink.record_starts_at(at);
+        if let Err(BadRecord(reason)) = sink.read_record(reader, Node) {
             reader.seek(at);
             return Err(match reader.raw_value() {
                 Err(NotJson::Syntax { at, expected: what }) if reason.starts_with("invalid JSON") => expected(at, what),

@@ -8,9 +8,11 @@ mod chunk;
 mod columnar;
 mod csv;
 mod findings;
+mod header;
 mod input;
 mod json;
 mod options;
+mod profile;
 mod protobuf;
 #[cfg(test)]
 mod tests;
@@ -27,6 +29,7 @@ pub use findings::{Findings, Survey};
 use input::Input;
 use options::Format;
 pub use options::{FileOptions, OptionError};
+pub use profile::profile;
 
 use crate::decode::{BadRecord, MAX_RECORD_BYTES};
 
@@ -123,8 +126,8 @@ impl SchemaFile {
 pub struct Reading<'a> {
     pub options: &'a FileOptions,
     pub schema: Option<&'a SchemaFile>,
-    /// Says which fields the table reads.
-    pub decoder: &'a mut ChunkDecoder,
+    /// Says which fields the table reads. With no table, all are wanted.
+    pub decoder: Option<&'a mut ChunkDecoder>,
     /// Where formats that are read from their end wait for it.
     pub spool_dir: &'a Path,
 }

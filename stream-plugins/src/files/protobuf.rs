@@ -2,7 +2,7 @@
 
 use prost_reflect::MessageDescriptor;
 
-use super::chunk::{Body, ChunkDecoder};
+use super::chunk::{Body, Sink};
 use super::input::Input;
 use super::{Emit, Fault, Place, SchemaFile};
 use crate::decode::protobuf::{self, Node, ProtobufReader};
@@ -41,14 +41,10 @@ fn next_message<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(message)
 }
 
-pub(super) fn decode(
-    decoder: &mut ChunkDecoder,
-    mut bytes: &[u8],
-    descriptor: &MessageDescriptor,
-) -> Result<(), Fault> {
+pub(super) fn decode(sink: &mut impl Sink, mut bytes: &[u8], descriptor: &MessageDescriptor) -> Result<(), Fault> {
     while let Some(message) = next_message(&mut bytes) {
         let message = protobuf::parse(descriptor.clone(), message)?;
-        decoder.read_record(&mut ProtobufReader::default(), Node::Message(&message))?;
+        sink.read_record(&mut ProtobufReader::default(), Node::Message(&message))?;
     }
     Ok(())
 }

@@ -17,7 +17,12 @@ fn read(table: &Table, name: &str, content: &[u8], settings: &Value, schema: Opt
     let options = FileOptions::parse(settings.as_object().unwrap()).unwrap();
     let schema = schema.map(|(name, text)| SchemaFile::read(name, text.as_bytes()).unwrap());
     let (decoder, mut chunks) = (&mut ChunkDecoder::new(table, &[], &options), Vec::new());
-    let reading = Reading { options: &options, schema: schema.as_ref(), decoder, spool_dir: &std::env::temp_dir() };
+    let reading = Reading {
+        options: &options,
+        schema: schema.as_ref(),
+        decoder: Some(&mut *decoder),
+        spool_dir: &std::env::temp_dir(),
+    };
     let split = split(name, content, reading, |chunk| {
         chunks.push(chunk);
         true

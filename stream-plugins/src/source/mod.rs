@@ -9,6 +9,7 @@ mod kinesis;
 mod pulsar;
 mod push;
 mod records;
+mod sample;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use budget::{Allowance, Budgeted};
 pub use error::SourceError;
 pub use push::{AppendError, Appended, PushLog};
 pub use records::{Pushed, Record, Records};
+pub use sample::sample;
 
 /// A service that takes longer than this to answer a small request is taken to be down.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);

@@ -6,7 +6,7 @@
 
 mod dealing;
 mod staging;
-mod upload;
+pub(super) mod upload;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

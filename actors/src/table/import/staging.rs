@@ -72,7 +72,7 @@ impl Staging {
         let (in_flight, _reserved) = self.run.services.memory.reserve_for_import().await;
         let ((sender, mut chunks), this) = (mpsc::channel(in_flight), self.clone());
         let splitter = tokio::task::spawn_blocking(move || {
-            upload::split(upload, &this.options, &mut this.decoder(), &this.run.services.spill_dir, sender)
+            upload::split(upload, &this.options, Some(&mut this.decoder()), &this.run.services.spill_dir, sender)
         });
         let (chunks, this) = (futures::stream::poll_fn(move |context| chunks.poll_recv(context)), self.clone());
         let work = move |(index, chunk)| this.clone().in_pool(move |this| this.process(index, chunk));

@@ -48,10 +48,10 @@ impl Read for Parts {
 }
 
 /// Blocks. Returns how many files there were.
-pub(super) fn split(
+pub(in crate::table) fn split(
     upload: mpsc::Receiver<Upload>,
     options: &FileOptions,
-    decoder: &mut ChunkDecoder,
+    mut decoder: Option<&mut ChunkDecoder>,
     spool_dir: &Path,
     chunks: mpsc::Sender<Chunk>,
 ) -> Result<usize> {
@@ -60,7 +60,7 @@ pub(super) fn split(
         match parts.next_part()? {
             Upload::Schema(name) => schema = Some(SchemaFile::read(&name, &mut parts)?),
             Upload::File(name) => {
-                let reading = Reading { options, schema: schema.as_ref(), decoder, spool_dir };
+                let reading = Reading { options, schema: schema.as_ref(), decoder: decoder.as_deref_mut(), spool_dir };
                 files::split(&name, &mut parts, reading, |chunk| chunks.blocking_send(chunk).is_ok())?;
                 count += 1;
             }

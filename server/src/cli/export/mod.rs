@@ -17,7 +17,7 @@ use ureq::http::Method;
 
 use super::client::{Client, ServerOption};
 use super::output::say;
-use super::progress::Progress;
+use super::progress;
 use crate::http::QUERY_ID;
 
 /// Parquet keeps a row group in memory until it is whole.
@@ -92,10 +92,10 @@ fn export(client: &Client, sql: &str, format: Format, out: impl Write + Send) ->
         None => anyhow!("the reply broke off before its last row: {error}"),
     };
     let reader = StreamReader::try_new(BufReader::new(Whole(body.into_reader())), None).map_err(broken)?;
-    let (schema, mut rows, mut progress) = (reader.schema(), 0, Progress::start());
+    let (schema, mut rows, progress) = (reader.schema(), 0, progress::rows("exporting"));
     let batches = reader.map(|batch| {
         rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
-        progress.update(|| format!("{rows} rows"));
+        progress.set_position(rows as u64);
         batch.map_err(broken)
     });
     write(format, schema, batches, BufWriter::with_capacity(256 << 10, out))?;

@@ -1,13 +1,19 @@
 //! A multipart form that opens and reads its files only as it is sent.
 
 use std::collections::VecDeque;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 
 use anyhow::{Context, Result};
-use bytesize::ByteSize;
+use indicatif::ProgressBar;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::SendBody;
+use ureq::http::Method;
+use url::Url;
 
 use super::sources::Source;
-use crate::cli::progress::Progress;
+use crate::cli::client::Client;
+use crate::cli::progress;
 
 pub struct Form {
     boundary: String,
@@ -15,35 +21,43 @@ pub struct Form {
     waiting: Option<VecDeque<(&'static str, Source)>>,
     /// The part that is being sent, and its file's name.
     current: (Box<dyn Read>, String),
-    sent: u64,
-    total: u64,
-    progress: Progress,
+    progress: ProgressBar,
+    /// What the server does once it has all.
+    last_step: &'static str,
     failure: Option<anyhow::Error>,
 }
 
 impl Form {
-    pub fn new(schemas: Vec<Source>, files: Vec<Source>) -> Self {
+    pub fn new(schemas: Vec<Source>, files: Vec<Source>, last_step: &'static str) -> Self {
         let field = |name| move |source| (name, source);
         let parts: VecDeque<(_, Source)> =
             schemas.into_iter().map(field("schema")).chain(files.into_iter().map(field("file"))).collect();
+        let total = parts.iter().map(|(_, source)| source.bytes).sum();
         Self {
             boundary: format!("{:032x}", rand::random::<u128>()),
-            total: parts.iter().map(|(_, source)| source.bytes).sum(),
             waiting: Some(parts),
             current: (Box::new(io::empty()), String::new()),
-            sent: 0,
-            progress: Progress::start(),
+            progress: progress::bytes("sending", (total > 0).then_some(total)),
+            last_step,
             failure: None,
         }
     }
 
-    pub fn content_type(&self) -> String {
-        format!("multipart/form-data; boundary={}", self.boundary)
+    pub fn starting_with(mut self, field: &str, value: &Value) -> Self {
+        let part =
+            format!("--{}\r\nContent-Disposition: form-data; name=\"{field}\"\r\n\r\n{value}\r\n", self.boundary);
+        self.current.0 = Box::new(Cursor::new(part));
+        self
     }
 
-    /// Fails if a file could not be read, which the HTTP client would blame on the server.
-    pub fn finish(self) -> Result<()> {
-        self.failure.map_or(Ok(()), |failure| Err(failure.context("nothing was imported")))
+    pub fn send<T: DeserializeOwned>(mut self, client: &Client, url: Url) -> Result<T> {
+        let content_type = format!("multipart/form-data; boundary={}", self.boundary);
+        let reply = client.exchange(Method::POST, url, &content_type, SendBody::from_reader(&mut self));
+        // The HTTP client would blame the server for a file that cannot be read.
+        if let Some(failure) = self.failure {
+            return Err(failure.context("nothing was imported"));
+        }
+        Ok(serde_json::from_reader(BufReader::new(reply?.into_body().into_reader()))?)
     }
 
     fn fill(&mut self, buffer: &mut [u8]) -> Result<usize> {
@@ -52,7 +66,8 @@ impl Form {
             let Some(waiting) = self.waiting.as_mut().filter(|_| count == 0) else { return Ok(count) };
             let Some((field, source)) = waiting.pop_front() else {
                 (self.waiting, self.current.0) = (None, Box::new(Cursor::new(format!("--{}--\r\n", self.boundary))));
-                self.progress.show("committing");
+                self.progress.finish_and_clear();
+                self.progress = progress::waiting(self.last_step);
                 continue;
             };
             let name = source.name.replace(|char: char| char.is_control() || matches!(char, '"' | '\\'), "_");
@@ -69,12 +84,7 @@ impl Form {
 impl Read for Form {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.fill(buffer).map_err(|failure| io::Error::other(self.failure.insert(failure).to_string()))?;
-        self.sent += count as u64;
-        let (sent, total) = (self.sent, self.total);
-        self.progress.update(|| match sent < total {
-            true => format!("sent {} of {} ({}%)", ByteSize(sent), ByteSize(total), sent * 100 / total),
-            false => format!("sent {}", ByteSize(sent)),
-        });
+        self.progress.inc(count as u64);
         Ok(count)
     }
 }

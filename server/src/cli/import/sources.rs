@@ -49,6 +49,11 @@ impl Source {
     }
 }
 
+pub fn find_all<'a>(locations: impl IntoIterator<Item = &'a String>) -> Result<Vec<Source>> {
+    let found = locations.into_iter().map(|location| find(location)).collect::<Result<Vec<_>>>()?;
+    Ok(found.into_iter().flatten().collect())
+}
+
 /// In the order of their names, and at least one.
 pub fn find(location: &str) -> Result<Vec<Source>> {
     let local = location.strip_prefix("file://").or(location.strip_prefix("file:")).unwrap_or(location);

@@ -1,12 +1,14 @@
 //! Debezium's change events: what happened, and where the row is.
 
 mod placeholder;
+mod profile;
 mod schemas;
 mod types;
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+pub(super) use profile::Profiler;
 use regex::bytes::{Captures, Regex};
 pub(super) use schemas::Schemas;
 pub(super) use types::Types;
@@ -20,10 +22,8 @@ pub(super) const OLD_KEY_HEADER: &str = "__debezium.oldkey";
 /// On the delete half of a key change.
 pub(super) const NEW_KEY_HEADER: &str = "__debezium.newkey";
 
-/// Whether a row's field says what happened to the row, and is not one of its values.
-pub(super) fn is_own_field(name: &str) -> bool {
-    matches!(name, "__deleted" | "__op")
-}
+/// The fields of a flattened row that say what happened to it, and are not among its values.
+pub(super) const OWN_FIELDS: [&str; 2] = ["__deleted", "__op"];
 
 /// A key in a header as JSON. Kafka Connect's default header converter writes JSON, but for bare dates and times.
 pub(super) fn header_as_json(header: &[u8]) -> Cow<'_, [u8]> {

@@ -116,10 +116,10 @@ impl Schemas {
         Ok(types.zip(payload))
     }
 
-    fn types_of(&self, fields: Vec<(&str, Logical)>, routes: &mut Routes) -> Types {
+    fn types_of(&self, fields: Vec<SchemaField>, routes: &mut Routes) -> Types {
         let declared = &self.declared.by_column;
         let mut by_column = declared.clone();
-        let mut fields: Vec<_> = fields.into_iter().map(|(name, logical)| (routes.find(name), logical)).collect();
+        let mut fields: Vec<_> = fields.into_iter().map(|field| (routes.find(field.name), field.logical)).collect();
         fields.sort_by_key(|(route, _)| !route.is_loose);
         for (column, logical) in fields.into_iter().filter_map(|(route, logical)| Some((route.column?, logical))) {
             // A schema cannot tell that a plain integer counts time, but the settings can.
@@ -150,21 +150,43 @@ fn time_kind(unit: TimeUnit) -> Option<TimeKind> {
     })
 }
 
+/// A field of a row. Its types are those of the elements, if it is an array.
+pub(super) struct SchemaField<'a> {
+    pub name: &'a str,
+    pub logical: Logical,
+    /// Kafka Connect's name for the logical type.
+    pub type_name: Option<&'a str>,
+    /// What holds the values as they are sent.
+    pub base: DataType,
+    pub is_array: bool,
+}
+
 /// The row's fields, which are under `after` in an envelope.
-fn json_fields(schema: &Json) -> Vec<(&str, Logical)> {
+pub(super) fn json_fields(schema: &Json) -> Vec<SchemaField<'_>> {
     fn fields(schema: &Json) -> impl Iterator<Item = &Json> {
         schema["fields"].as_array().into_iter().flatten()
     }
     let row = fields(schema).find(|field| field["field"] == "after" && field["type"] == "struct").unwrap_or(schema);
     let typed = fields(row).filter_map(|field| {
         let value = field.get("items").unwrap_or(field);
-        let logical = Logical::of(value["name"].as_str(), &value["parameters"], value["type"] == "bytes");
-        Some((field["field"].as_str()?, logical))
+        let base = match value["type"].as_str().unwrap_or_default() {
+            "int8" | "int16" | "int32" => DataType::Int,
+            "int64" => DataType::Long,
+            "float" => DataType::Float,
+            "double" => DataType::Double,
+            "boolean" => DataType::Boolean,
+            "string" => DataType::String,
+            "bytes" => DataType::Bytes,
+            _ => DataType::Json,
+        };
+        let (type_name, is_array) = (value["name"].as_str(), field["type"] == "array");
+        let logical = Logical::of(type_name, &value["parameters"], base == DataType::Bytes);
+        Some(SchemaField { name: field["field"].as_str()?, logical, type_name, base, is_array })
     });
     typed.collect()
 }
 
-fn avro_fields(schema: &avro::Schema) -> Vec<(&str, Logical)> {
+pub(super) fn avro_fields(schema: &avro::Schema) -> Vec<SchemaField<'_>> {
     let fields = |id| match schema.get(schema.without_null(id)) {
         Type::Record(fields) => Some(fields),
         _ => None,
@@ -172,12 +194,22 @@ fn avro_fields(schema: &avro::Schema) -> Vec<(&str, Logical)> {
     let Some(top) = fields(schema.root) else { return Vec::new() };
     let row = top.iter().find(|(name, _)| name.text == "after").and_then(|(_, id)| fields(*id)).unwrap_or(top);
     let typed = row.iter().map(|(field, id)| {
-        let mut id = schema.without_null(*id);
-        if let Type::Array(item) = schema.get(id) {
-            id = schema.without_null(*item);
-        }
-        let (name, parameters) = schema.connect_type(id);
-        (field.text.as_str(), Logical::of(name, parameters, matches!(schema.get(id), Type::Binary(_, Binary::Bytes))))
+        let (id, is_array) = match schema.get(schema.without_null(*id)) {
+            Type::Array(item) => (schema.without_null(*item), true),
+            _ => (schema.without_null(*id), false),
+        };
+        let base = match schema.get(id) {
+            Type::Integer => DataType::Long,
+            Type::Float => DataType::Float,
+            Type::Double => DataType::Double,
+            Type::Boolean => DataType::Boolean,
+            Type::Binary(_, Binary::Bytes) => DataType::Bytes,
+            Type::Array(_) | Type::Map(_) | Type::Record(_) => DataType::Json,
+            _ => DataType::String,
+        };
+        let (type_name, parameters) = schema.connect_type(id);
+        let logical = Logical::of(type_name, parameters, base == DataType::Bytes);
+        SchemaField { name: &field.text, logical, type_name, base, is_array }
     });
     typed.collect()
 }
