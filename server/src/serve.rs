@@ -92,6 +92,7 @@ async fn serve(
         Some(bytes) => bytes,
         None => available_memory().context("cannot tell how much memory there is (give --memory)")? / 2,
     };
+    crate::allocator::fit(memory_bytes);
     let node = Node::open(NodeOptions {
         data_dir: data_dir.to_owned(),
         deep_store: options.deep_store,

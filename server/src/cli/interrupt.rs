@@ -13,7 +13,7 @@ impl Interrupts {
     pub fn catch() -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_io().build()?;
         // The handler stays in place when its listener is dropped.
-        runtime.block_on(async { signal(SignalKind::interrupt()) })?;
+        drop(runtime.block_on(async { signal(SignalKind::interrupt()) })?);
         Ok(Self(runtime))
     }
 

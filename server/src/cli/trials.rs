@@ -19,6 +19,9 @@ const SHOWN_ROWS: usize = 10;
 const SHOWN_REJECTS: usize = 20;
 
 #[derive(clap::Args)]
+#[command(
+    override_usage = "gamay table infer [OPTIONS] <TABLE> <FILE...|--kafka HOST:PORT|--kinesis REGION|--pulsar URL>"
+)]
 #[command(group(clap::ArgGroup::new("source").required(true).args(["files", "kafka", "kinesis", "pulsar"])))]
 pub struct Infer {
     /// The name for the table

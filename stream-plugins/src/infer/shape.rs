@@ -54,6 +54,7 @@ struct Numbers {
     fraction_digits: i64,
     /// NaN or an infinity.
     not_decimal: bool,
+    has_nan: bool,
 }
 
 impl Shape {
@@ -166,6 +167,9 @@ impl Shape {
                 DataType::String
             }
         };
+        if self.numbers.has_nan && data_type.is_numeric() {
+            remarks.push(format!("is {data_type}, where NaN is NULL; to tell the two apart, make it STRING"));
+        }
         if is_array && self.has_empty_arrays {
             remarks
                 .push("is multi-value, where an empty array is NULL; to tell the two apart, make it JSON".to_owned());
@@ -195,7 +199,7 @@ impl Shape {
             [
                 (r#"^"[-+]?0[0-9]+"$"#, "a number would drop its leading zeros"),
                 (
-                    r#"^"[0-9]{1,4}[-./ ]([0-9]{1,2}|[A-Za-z]{3})[-./ ][0-9]{2,4}([ T].*)?"$"#,
+                    r#"^"([0-9]{1,4}[-./ ]([0-9]{1,2}|[A-Za-z]{3,9})[-./ ]|[A-Za-z]{3,9} [0-9]{1,2}, )[0-9]{2,4}([ T].*)?"$"#,
                     "if that is a date in a file, give its spelling with --date-format",
                 ),
                 (
@@ -229,7 +233,7 @@ impl Numbers {
             other => other.to_string(),
         };
         let Some((digits, exponent)) = significant(&text) else {
-            self.not_decimal = true;
+            (self.not_decimal, self.has_nan) = (true, self.has_nan || text == "NaN");
             return;
         };
         self.whole_digits = self.whole_digits.max(digits.len() as i64 + exponent);

@@ -52,6 +52,7 @@ fn json_values_get_a_type_that_loses_nothing() {
         ("0.1234567890123456789012345", "BIG_DECIMAL(25) | more digits"),
         ("1e400", "STRING | no numeric type"),
         ("1e-400", "STRING | no numeric type"),
+        ("0.5 ; NaN", "DOUBLE | NaN is NULL"),
         ("true ; false", "BOOLEAN"),
         (r#""12" ; "13""#, "STRING"),
         (r#"1 ; "a""#, r#"STRING | both 1 and "a""#),

@@ -11,8 +11,6 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use ureq::SendBody;
-use ureq::http::{Method, StatusCode};
 
 pub use self::flags::FileFlags;
 pub use self::form::Form;
