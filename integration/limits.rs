@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use crate::support::{Server, Table, Topic, eventually_eq};
+use crate::support::{Server, Table, Topic, eventually_eq, gamay, run};
 
 fn metric(server: &Server, name: &str) -> u64 {
     let (text, prefix) = (server.get("/metrics").text, format!("gamay_{name} "));
@@ -113,4 +113,13 @@ fn a_restart_reads_only_the_tail_however_many_updates_and_commits_came_before() 
             .map(|name| metric(&server, &format!("{name}{{table=\"t\"}}")))
     };
     eventually_eq(counts, [7, 0, 519]);
+}
+
+#[test]
+fn an_import_into_many_key_groups_ends_under_a_small_budget() {
+    let (server, file) = (Server::start_with(&["--memory", "64MiB"], &[]), tempfile::NamedTempFile::new().unwrap());
+    Table::new("t", "id INT").upsert(json!({})).with("segmentsConfig", json!({"keyGroups": 8})).create(&server);
+    std::fs::write(&file, String::from_iter((0..1000).map(|id| format!("{{\"id\":{id}}}\n")))).unwrap();
+    run(gamay().args(["import", "t", "--server", &server.url()]).arg(file.path()));
+    assert_eq!(server.rows("SELECT COUNT(*) FROM t"), json!([[1000]]));
 }

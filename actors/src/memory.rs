@@ -6,7 +6,7 @@
 //! | 30 | Queries | They spill, or fail |
 //! | 10 | Request bodies, and what is made of them | Requests wait, and are then refused |
 //! | 7 | Records that are fetched and not yet applied | Fetches shrink |
-//! | 3 | Imports' chunks | Imports use fewer cores, or wait |
+//! | 3 | Imports' chunks | Imports use fewer cores |
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -61,12 +61,19 @@ impl Memory {
         self.key_maps.load(Relaxed) + self.consuming.load(Relaxed)
     }
 
-    /// Waits for room to read a file, and says how many of its chunks may be worked on at once.
-    pub async fn reserve_for_import(&self) -> (usize, Reservation) {
+    /// Says how many of an import's chunks may be worked on at once, which is one even if there is no room.
+    /// It cannot wait, as the key groups of one import would wait for each other.
+    pub fn reserve_for_import(&self) -> (usize, Option<Reservation>) {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        // Half at most, so that an import whose client is slow leaves room for another.
-        let chunks = (self.imports.limit / 2 / BYTES_PER_IMPORT_CHUNK).clamp(1, 2 * cores);
-        (chunks, self.imports.reserve((chunks * BYTES_PER_IMPORT_CHUNK).min(self.imports.limit / 2)).await)
+        // Half of what is free, so that an import whose client is slow leaves room for another.
+        let room = (self.imports.limit - self.imports.used()) / 2;
+        let chunks = (room / BYTES_PER_IMPORT_CHUNK).clamp(1, 2 * cores);
+        (chunks, self.imports.try_reserve((chunks * BYTES_PER_IMPORT_CHUNK).min(room)))
+    }
+
+    /// For an inference or a check, which holds a sample and rows to show.
+    pub async fn reserve_for_trial(&self) -> Reservation {
+        self.imports.reserve((4 * BYTES_PER_IMPORT_CHUNK).min(self.imports.limit / 4)).await
     }
 }
 

@@ -26,8 +26,16 @@ impl Reservable {
 
     /// First come, first served. Work that needs more than there is gets all of it, and so runs alone.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
-        let units = bytes.min(self.limit).div_ceil(UNIT_BYTES) as u32;
-        Reservation(self.units.clone().acquire_many_owned(units).await.expect("the semaphore is never closed"))
+        let units = self.units.clone().acquire_many_owned(self.units_for(bytes));
+        Reservation(units.await.expect("the semaphore is never closed"))
+    }
+
+    pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+        self.units.clone().try_acquire_many_owned(self.units_for(bytes)).ok().map(Reservation)
+    }
+
+    fn units_for(&self, bytes: usize) -> u32 {
+        bytes.min(self.limit).div_ceil(UNIT_BYTES) as u32
     }
 }
 

@@ -63,6 +63,7 @@ impl TableStatus {
         self.unread_fields.extend(part.unread_fields);
         self.unread_fields.sort();
         self.unread_fields.dedup();
+        self.unread_fields.truncate(gamay_stream_plugins::decode::MAX_UNREAD_FIELDS);
         self.rows += part.rows;
         self.keys += part.keys;
         self.segments += part.segments;

@@ -69,7 +69,7 @@ impl Staging {
 
     /// Gives the group with all its segments sealed and durable.
     pub async fn load(self: Arc<Self>, upload: mpsc::Receiver<Upload>) -> Result<(Checkpoint, Imported)> {
-        let (in_flight, _reserved) = self.run.services.memory.reserve_for_import().await;
+        let (in_flight, _reserved) = self.run.services.memory.reserve_for_import();
         let ((sender, mut chunks), this) = (mpsc::channel(in_flight), self.clone());
         let splitter = tokio::task::spawn_blocking(move || {
             upload::split(upload, &this.options, Some(&mut this.decoder()), &this.run.services.spill_dir, sender)

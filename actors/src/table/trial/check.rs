@@ -80,7 +80,7 @@ impl Node {
     /// The records come from `upload`, or else from the request's rows, or else from the table's streams.
     pub async fn check(&self, request: CheckRequest, upload: Option<mpsc::Receiver<Upload>>) -> Result<Checked> {
         let mut trial = Trial::new(&request.schema, &request.config)?;
-        let (definition, _reserved) = (trial.definition.clone(), self.services.memory.reserve_for_import().await);
+        let (definition, _reserved) = (trial.definition.clone(), self.services.memory.reserve_for_trial().await);
         let mut samples = Vec::new();
         if let Some(upload) = upload {
             let options = file_options(&request.file_options)?;
@@ -124,7 +124,7 @@ impl Node {
 impl Trial {
     pub fn new(schema: &Value, config: &Value) -> Result<Self> {
         let definition = Arc::new(Definition::new(Arc::new(Schema::parse(schema)?), config)?);
-        let group = Group::restore(definition.layout(Vec::new())?, Checkpoint::default())?;
+        let group = Group::restore(Arc::new(definition.layout(Vec::new())?), Checkpoint::default())?;
         Ok(Self { definition, group, survey: Survey::default(), checked: Checked::default() })
     }
 

@@ -42,7 +42,7 @@ pub struct Inferred {
 impl Node {
     /// The records come from `upload`, or else from the request's stream.
     pub async fn infer(&self, mut request: InferRequest, upload: Option<mpsc::Receiver<Upload>>) -> Result<Inferred> {
-        let _reserved = self.services.memory.reserve_for_import().await;
+        let _reserved = self.services.memory.reserve_for_trial().await;
         match (upload, &mut request.stream_configs) {
             (Some(upload), None) => {
                 let (options, most) = (file_options(&request.file_options)?, request.records.unwrap_or(usize::MAX));

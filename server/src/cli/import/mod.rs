@@ -11,6 +11,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use ureq::http::StatusCode;
 
 pub use self::flags::FileFlags;
 pub use self::form::Form;
