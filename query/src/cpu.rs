@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
@@ -18,7 +18,13 @@ thread_local! {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CpuMeter {
-    nanos: Arc<AtomicU64>,
+    readings: Arc<Readings>,
+}
+
+#[derive(Debug, Default)]
+struct Readings {
+    nanos: AtomicU64,
+    saw_panic: AtomicBool,
 }
 
 impl CpuMeter {
@@ -29,7 +35,20 @@ impl CpuMeter {
     }
 
     pub fn total(&self) -> Duration {
-        Duration::from_nanos(self.nanos.load(Ordering::Relaxed))
+        Duration::from_nanos(self.readings.nanos.load(Ordering::Relaxed))
+    }
+
+    pub fn add_nanos(&self, nanos: u64) {
+        self.readings.nanos.fetch_add(nanos, Ordering::Relaxed);
+    }
+
+    pub fn take_nanos(&self) -> u64 {
+        self.readings.nanos.swap(0, Ordering::Relaxed)
+    }
+
+    /// Whether any measured work has ended in a panic.
+    pub fn saw_panic(&self) -> bool {
+        self.readings.saw_panic.load(Ordering::SeqCst)
     }
 
     pub fn measure<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -51,7 +70,10 @@ struct Charge<'a> {
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        self.meter.nanos.fetch_add(thread_nanos() - self.since, Ordering::Relaxed);
+        self.meter.add_nanos(thread_nanos() - self.since);
+        if std::thread::panicking() {
+            self.meter.readings.saw_panic.store(true, Ordering::SeqCst);
+        }
         CURRENT.set(self.outer.take());
     }
 }

@@ -12,13 +12,16 @@ use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use futures::FutureExt;
 use tokio::runtime::{Handle, Runtime};
+use tonic::service::{Interceptor, Routes};
 
 use crate::cpu::CpuMeter;
 use crate::deadline::Deadline;
+use crate::options::Options;
 use crate::planner::{Planned, Planner};
 use crate::quota::Quotas;
-use crate::running::Load;
+use crate::running::Threads;
 use crate::scan::TableData;
+use crate::scatter::{Holder, KeyGroup, Nodes, Scattered, Terms};
 use crate::{ErrorCode, Meanings, Progress, QueryError, ResultSchema, Running, explain};
 
 /// For a query that neither `timeoutMs` nor any of its tables gives a timeout.
@@ -68,15 +71,15 @@ pub struct Engine {
     /// `None` only while the engine is dropped.
     runtime: Option<Runtime>,
     handle: Handle,
-    planner: Planner,
+    planner: Arc<Planner>,
     memory: Arc<dyn MemoryPool>,
-    threads: usize,
-    load: Load,
+    threads: Arc<Threads>,
+    holder: Arc<Holder>,
     quotas: Quotas,
 }
 
 impl Engine {
-    pub fn new(limits: Limits) -> io::Result<Self> {
+    pub fn new(limits: Limits, nodes: Arc<dyn Nodes>) -> io::Result<Self> {
         CpuMeter::follow_spawned_tasks();
         std::fs::create_dir_all(&limits.spill_dir)?;
         let resources = RuntimeEnvBuilder::new()
@@ -90,15 +93,17 @@ impl Engine {
             .thread_stack_size(STACK_BYTES)
             .enable_time()
             .build()?;
-        Ok(Self {
-            handle: runtime.handle().clone(),
-            runtime: Some(runtime),
-            memory: resources.memory_pool.clone(),
-            planner: Planner::new(resources, threads, limits.memory_bytes),
-            threads,
-            load: Load::default(),
-            quotas: Quotas::default(),
-        })
+        let memory = resources.memory_pool.clone();
+        let (handle, planner) =
+            (runtime.handle().clone(), Arc::new(Planner::new(resources, threads, limits.memory_bytes)));
+        let threads = Arc::new(Threads::new(threads));
+        let holder = Arc::new(Holder::new(nodes, planner.clone(), threads.clone(), handle.clone()));
+        Ok(Self { runtime: Some(runtime), handle, planner, memory, threads, holder, quotas: Quotas::default() })
+    }
+
+    /// The services by which other nodes query the groups of this one. Only `guard` checks who calls.
+    pub fn add_services(&self, routes: Routes, guard: impl Interceptor + Clone + Send + Sync + 'static) -> Routes {
+        self.holder.add_services(routes, guard)
     }
 
     /// What running queries hold of [`Limits::memory_bytes`].
@@ -113,28 +118,39 @@ impl Engine {
 
     /// Plans a query and pins the snapshots that it reads.
     pub async fn start(&self, catalog: &Arc<dyn Catalog>, request: Request) -> Result<Running, QueryError> {
-        let (started, cpu, load) = (Instant::now(), CpuMeter::default(), self.load.clone());
+        let (started, cpu) = (Instant::now(), CpuMeter::default());
         let start = async {
-            let Planned { plan, schema, explain, options, tables, scan_stats, .. } =
+            let Planned { plan, schema, explain, options, tables, scattered, scan_stats, .. } =
                 self.planner.plan(catalog.as_ref(), &request, Some(&request.parameters))?;
             tables.iter().try_for_each(|table| self.quotas.admit(table, started))?;
             let table_timeout = tables.iter().filter_map(|table| table.query_timeout).min();
             let deadline = Deadline { started, timeout: options.timeout.or(table_timeout).unwrap_or(DEFAULT_TIMEOUT) };
-            // One reference is the engine's, and one this query's.
-            let spare = if Arc::strong_count(&load) > 2 { 1 } else { self.threads };
-            let threads = options.max_threads.map_or(spare, |most| spare.min(most.get()));
+            let (load, threads) = self.threads.share(options.max_threads);
 
-            let executable = self.planner.lower(plan, threads, deadline).await;
-            let batches = executable.and_then(|executable| match explain {
-                Some(kind) => explain::operators(kind, executable),
-                None => executable.execute(),
-            });
-            let batches = batches.map_err(|error| QueryError::from_datafusion(&error, ErrorCode::Planning))?;
+            let batches = if scattered.is_empty() {
+                let draft = self.planner.draft(plan, threads, deadline).await;
+                let batches = draft.and_then(|draft| explain::run(explain, self.planner.finish(draft, threads)?));
+                batches.map_err(|error| QueryError::from_datafusion(&error, ErrorCode::Planning))?
+            } else {
+                let Options { max_threads, min_rows_to_shuffle, .. } = options;
+                let terms = Terms { deadline, threads, max_threads, stats: scan_stats.clone(), cpu: cpu.clone() };
+                let holder = self.holder.clone();
+                Scattered { holder, plan, tables: scattered, explain, min_rows_to_shuffle, terms }
+                    .run(schema.arrow.clone())
+            };
             let tables = tables.iter().map(|table| table.name.clone()).collect();
             let progress = Progress { started, tables, cpu: cpu.clone(), scan: scan_stats };
             Ok(Running::new(schema, batches, progress, deadline, load))
         };
         cpu.measure_future(Box::pin(without_panics(start))).await
+    }
+
+    /// The time boundary of the hybrid table whose OFFLINE side has these groups, if they have rows.
+    pub async fn time_boundary_ms(&self, offline: Vec<KeyGroup>) -> Result<Option<i64>, QueryError> {
+        let deadline = Deadline { started: Instant::now(), timeout: DEFAULT_TIMEOUT };
+        let terms = Terms { deadline, threads: 1, max_threads: None, stats: Arc::default(), cpu: CpuMeter::default() };
+        let boundary = self.holder.clone().time_boundary_ms(offline, terms).await;
+        boundary.map_err(|error| QueryError::from_datafusion(&error, ErrorCode::Execution))
     }
 
     /// Checks a query without running it. The request may leave out its parameters.
@@ -157,6 +173,6 @@ impl Drop for Engine {
     }
 }
 
-async fn without_panics<T>(work: impl Future<Output = Result<T, QueryError>>) -> Result<T, QueryError> {
+pub(crate) async fn without_panics<T>(work: impl Future<Output = Result<T, QueryError>>) -> Result<T, QueryError> {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(QueryError::panicked(panic)))
 }

@@ -9,6 +9,7 @@
 //! | [`functions`] | What does each function compute? |
 //! | [`planner`] | Which operators will run? |
 //! | [`scan`] | Which rows of a snapshot match, and how are they read? |
+//! | [`scatter`] | What runs on which node? |
 
 mod cpu;
 mod deadline;
@@ -25,6 +26,7 @@ mod response;
 mod result_schema;
 mod running;
 pub mod scan;
+pub mod scatter;
 #[cfg(test)]
 mod tests;
 pub mod transform;

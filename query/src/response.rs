@@ -1,5 +1,7 @@
 //! Pinot's JSON reply to a query.
 
+use std::sync::atomic::Ordering;
+
 use futures::StreamExt;
 use serde::Serialize;
 
@@ -49,6 +51,7 @@ impl Response {
             line: error.span.map(|span| span.line),
             column: error.span.map(|span| span.column),
         });
+        let nodes = stats.scan.nodes_asked.load(Ordering::Relaxed).max(1);
         let summary = Summary {
             exceptions: exception.as_slice(),
             num_rows_result_set: rows,
@@ -57,8 +60,8 @@ impl Response {
             groups_trimmed: false,
             request_id: request_id.to_string(),
             broker_id: "gamay",
-            num_servers_queried: 1,
-            num_servers_responded: 1,
+            num_servers_queried: nodes,
+            num_servers_responded: nodes,
             trace_info: NoTrace {},
             stats,
         };
@@ -116,8 +119,8 @@ struct Summary<'a> {
     groups_trimmed: bool,
     request_id: String,
     broker_id: &'static str,
-    num_servers_queried: u32,
-    num_servers_responded: u32,
+    num_servers_queried: u64,
+    num_servers_responded: u64,
     trace_info: NoTrace,
     #[serde(flatten)]
     stats: &'a QueryStats,

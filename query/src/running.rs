@@ -1,5 +1,6 @@
 //! A query under way: a stream of batches with a deadline, and its statistics.
 
+use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -74,6 +75,26 @@ struct Work {
 
 /// The engine counts the clones of this to know how many queries are at work.
 pub(crate) type Load = Arc<()>;
+
+/// The query threads. Work gets all of them while it is alone, and else one.
+pub(crate) struct Threads {
+    count: usize,
+    load: Load,
+}
+
+impl Threads {
+    pub fn new(count: usize) -> Self {
+        Self { count, load: Load::default() }
+    }
+
+    /// The threads for new work, which counts for as long as it keeps the load.
+    pub fn share(&self, most: Option<NonZeroUsize>) -> (Load, usize) {
+        let load = self.load.clone();
+        // One reference is the engine's, and one this work's.
+        let spare = if Arc::strong_count(&load) > 2 { 1 } else { self.count };
+        (load, most.map_or(spare, |most| spare.min(most.get())))
+    }
+}
 
 impl Running {
     pub(crate) fn new(

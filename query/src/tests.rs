@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::quota::Quotas;
 use crate::scan::TableData;
+use crate::scatter::tests::lone_node;
 use crate::{Catalog, Engine, ErrorCode, Limits, MAX_SQL_BYTES, Meanings, QueryError, Request, Response, Span};
 
 /// A catalog with the one table `events`. Reading the table `broken` panics.
@@ -72,7 +73,8 @@ impl Fixture {
         ];
         let snapshot = Some(Snapshot::of_columns(spec.clone(), &columns).unwrap());
         let spill = Arc::new(tempfile::tempdir().unwrap());
-        let engine = Engine::new(Limits { threads: 2, memory_bytes, spill_dir: spill.path().into() }).unwrap();
+        let engine =
+            Engine::new(Limits { threads: 2, memory_bytes, spill_dir: spill.path().into() }, lone_node()).unwrap();
         Self { engine: Arc::new(engine), catalog: Arc::new(Events { spec, snapshot }), _spill: spill }
     }
 

@@ -18,9 +18,13 @@ use crate::planner::physical_expression;
 
 /// The operands have the type of the list's elements. `test` is one that [`element_test`] knows.
 pub(super) fn any_element(list: Expr, test: &str, operands: impl IntoIterator<Item = Expr>) -> Expr {
-    static FUNCTION: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| Arc::new(AnyElement.into()));
     let args = [list, lit(test)].into_iter().chain(operands).collect();
-    Expr::ScalarFunction(ScalarFunction::new_udf(FUNCTION.clone(), args))
+    Expr::ScalarFunction(ScalarFunction::new_udf(function(), args))
+}
+
+pub(super) fn function() -> Arc<ScalarUDF> {
+    static FUNCTION: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| Arc::new(AnyElement.into()));
+    FUNCTION.clone()
 }
 
 /// What `any_element` asks of one element.

@@ -1,5 +1,7 @@
 //! `+ - * / %`: integers widen to LONG and never wrap, and decimals stay exact.
 
+use std::sync::Arc;
+
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
@@ -91,6 +93,11 @@ impl Kind {
 /// An operator on LONGs that fails on overflow, where DataFusion's wraps.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked(Operator);
+
+pub(super) fn checked_operators() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    use Operator::*;
+    [Plus, Minus, Multiply, Divide, Modulo].into_iter().map(|op| Arc::new(Checked(op).into()))
+}
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {

@@ -44,12 +44,18 @@ pub(super) fn converted(expr: Expr, from: &DataType, to: &DataType) -> Result<Ex
     Ok(match expr {
         expr if from == to => expr,
         Expr::Literal(value, _) => Expr::Literal(convert_value(&value, to)?, None),
-        expr => {
-            let digits = scale(to).map(|scale| format!("_{scale}")).unwrap_or_default();
-            let name = format!("as_{}{digits}", pinot_name(to).to_lowercase());
-            ScalarUDF::from(Convert { to: to.clone(), name }).call(vec![expr])
-        }
+        expr => conversion(to).call(vec![expr]),
     })
+}
+
+pub(crate) fn conversion(to: &DataType) -> ScalarUDF {
+    let digits = scale(to).map(|scale| format!("_{scale}")).unwrap_or_default();
+    Convert { to: to.clone(), name: format!("as_{}{digits}", pinot_name(to).to_lowercase()) }.into()
+}
+
+/// The type that `function` converts to, if it is a [`conversion`].
+pub(crate) fn conversion_target(function: &ScalarUDF) -> Option<&DataType> {
+    function.inner().downcast_ref::<Convert>().map(|convert| &convert.to)
 }
 
 pub(super) fn convert_value(value: &ScalarValue, to: &DataType) -> Result<ScalarValue> {

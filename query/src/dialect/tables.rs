@@ -31,6 +31,7 @@ pub(crate) struct Tables<'a> {
 
 struct Found {
     spec: Arc<Table>,
+    table: Arc<SnapshotTable>,
     source: Arc<dyn TableSource>,
 }
 
@@ -53,6 +54,12 @@ impl<'a> Tables<'a> {
         self.found.iter().map(|found| &found.spec)
     }
 
+    /// All the tables if any is not whole on this node, and else none.
+    pub fn scattered(&self) -> Vec<Arc<SnapshotTable>> {
+        let tables = self.found.iter().map(|found| &found.table);
+        if tables.clone().all(|table| table.is_here()) { Vec::new() } else { tables.cloned().collect() }
+    }
+
     /// The schema of every table, virtual columns included.
     pub fn schemas(&self) -> Vec<arrow::datatypes::SchemaRef> {
         self.found.iter().map(|found| found.source.schema()).collect()
@@ -64,10 +71,13 @@ impl<'a> Tables<'a> {
             return Err(QueryError::unknown(ErrorCode::NoSuchTable, "table", name, self.catalog.table_names()));
         };
         let spec = data.spec();
-        let known = self.specs().position(|known| known.name == spec.name && known.table_type == spec.table_type);
+        // A hybrid table has the name and the type of its REALTIME side.
+        let known = self.found.iter().position(|known| {
+            (&known.spec.name, known.spec.table_type) == (&spec.name, spec.table_type) && known.table.reads(&*data)
+        });
         Ok(known.unwrap_or_else(|| {
-            let source = provider_as_source(Arc::new(SnapshotTable::new(data, self.stats.clone(), self.options)));
-            self.found.push(Found { spec, source });
+            let table = Arc::new(SnapshotTable::new(data, self.stats.clone(), self.options));
+            self.found.push(Found { spec, source: provider_as_source(table.clone()), table });
             self.found.len() - 1
         }))
     }
@@ -102,7 +112,7 @@ impl<'a> Tables<'a> {
 
     pub fn scans(&self, names: &Names) -> Scans {
         let scan = |Reference { table, only }: &Reference| {
-            let Found { spec, source } = &self.found[*table];
+            let Found { spec, source, .. } = &self.found[*table];
             let columns = match only {
                 Some(only) => only.iter().enumerate().map(|(place, &column)| (column, lookup_column(place))).collect(),
                 None => self.columns(spec, source.as_ref(), names),

@@ -26,8 +26,10 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use self::aggregate::Aggregate;
+pub(crate) use self::aggregate::over_distinct_elements;
 pub(crate) use self::parameter::Param;
 use self::scalar::Scalar;
+pub(crate) use self::scalar::{at_time, fixed_time};
 
 /// DataFusion's functions that are left out: a short call could make them allocate without bound.
 const UNBOUNDED: [&str; 4] = ["range", "generate_series", "array_repeat", "array_resize"];

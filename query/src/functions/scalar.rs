@@ -108,6 +108,10 @@ impl Scalar {
         self
     }
 
+    fn at_time(&self, now_ms: i64) -> ScalarUDF {
+        Self { now: Some(now_ms), signature: Signature::user_defined(Volatility::Immutable), ..self.clone() }.into()
+    }
+
     fn time_argument(&self, count: usize) -> Option<usize> {
         (0..count).find(|&index| self.params.get(index) == Param::Time)
     }
@@ -201,9 +205,7 @@ impl ScalarUDFImpl for Scalar {
     fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
         Ok(match context.query_execution_start_time() {
             Some(start) if self.signature.volatility == Volatility::Stable => {
-                let signature = Signature::user_defined(Volatility::Immutable);
-                let fixed = Self { now: Some(start.timestamp_millis()), signature, ..self.clone() };
-                ExprSimplifyResult::Simplified(ScalarUDF::from(fixed).call(args))
+                ExprSimplifyResult::Simplified(self.at_time(start.timestamp_millis()).call(args))
             }
             _ => ExprSimplifyResult::Original(args),
         })
@@ -239,6 +241,16 @@ impl ScalarUDFImpl for Scalar {
             _ => SortProperties::Unordered,
         })
     }
+}
+
+/// The time that the optimizer has fixed for a function that reads the clock.
+pub(crate) fn fixed_time(function: &ScalarUDF) -> Option<i64> {
+    function.inner().downcast_ref::<Scalar>()?.now
+}
+
+/// `function` with that [`fixed_time`].
+pub(crate) fn at_time(function: &ScalarUDF, now_ms: i64) -> Option<ScalarUDF> {
+    Some(function.inner().downcast_ref::<Scalar>()?.at_time(now_ms))
 }
 
 fn holds_millis(data_type: &DataType) -> bool {

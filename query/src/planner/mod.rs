@@ -1,6 +1,6 @@
 //! From SQL to a plan that can run.
 //!
-//! [`Planner::plan`] applies the dialect and DataFusion's SQL planner, and then [`analysis`]. [`Planner::lower`] makes
+//! [`Planner::plan`] applies the dialect and DataFusion's SQL planner, and then [`analysis`]. [`Planner::draft`] makes
 //! that physical: a single-table statement by the few rules of [`short_path`], any other by DataFusion's optimizers.
 
 mod analysis;
@@ -24,7 +24,7 @@ use self::context::Context;
 pub(crate) use self::context::scalar_function;
 pub(crate) use self::expression::{Folder, physical_expression};
 pub use self::expression::{logical_expression, parse_expression, plan_expression};
-pub(crate) use self::physical::{Executable, Planner};
+pub(crate) use self::physical::{Draft, Executable, Planner, spread_over_threads};
 use crate::dialect::names::Names;
 use crate::dialect::output_names;
 use crate::dialect::parse::{Explain, Statement, parse_statement, with_room_for};
@@ -34,7 +34,7 @@ use crate::dialect::tables::{Tables, declared_type};
 use crate::dialect::typed::TypedRules;
 use crate::functions::Functions;
 use crate::options::Options;
-use crate::scan::ScanStats;
+use crate::scan::{ScanStats, SnapshotTable};
 use crate::{Catalog, ErrorCode, QueryError, Request, ResultSchema, explain};
 
 /// A statement that has been checked, and has read nothing yet.
@@ -44,10 +44,13 @@ pub(crate) struct Planned {
     pub explain: Option<Explain>,
     pub options: Options,
     pub tables: Vec<Arc<Table>>,
+    /// All the tables if any is not whole on this node, and else none.
+    pub scattered: Vec<Arc<SnapshotTable>>,
     pub scan_stats: Arc<ScanStats>,
     parameters: usize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Analyzed {
     plan: LogicalPlan,
     folder: Folder,
@@ -80,7 +83,7 @@ impl Planner {
             let renamed: Vec<_> = output_names::planned(&query).into_iter().zip(shown).collect();
 
             let (folder, scans) = (Folder::new(Some(Utc::now())), tables.scans(&names));
-            let tables: Vec<_> = tables.specs().cloned().collect();
+            let (scattered, tables) = (tables.scattered(), tables.specs().cloned().collect::<Vec<_>>());
             let rules =
                 TypedRules { meanings, parameters: parameters.map(<[_]>::to_vec), folder, tables: tables.clone() };
             let plan = Context::new(rules, scans)
@@ -93,7 +96,7 @@ impl Planner {
             };
             let plan = analysis::analyze(plan).map_err(|error| planning_error(&error, &names))?;
             let plan = Analyzed { plan, folder };
-            Ok(Planned { plan, schema, explain, options, tables, scan_stats, parameters: wanted })
+            Ok(Planned { plan, schema, explain, options, tables, scattered, scan_stats, parameters: wanted })
         })
     }
 }

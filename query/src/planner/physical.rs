@@ -23,21 +23,28 @@ pub(crate) struct Planner {
     memory_bytes: usize,
     analyzer: Analyzer,
     optimizer: Optimizer,
-    /// One for each number of threads, from 1.
+    /// One for each number of threads, from 1. A plan for several nodes needs that for 2.
     sessions: Vec<OnceLock<Session>>,
 }
 
-struct Session {
+pub(crate) struct Session {
     /// Makes a first physical plan, which pins the snapshots and so shows how large the query is.
-    state: SessionState,
+    pub state: SessionState,
     /// Has DataFusion's physical rules, which spread that plan over threads.
     finishing: SessionState,
-    task: Arc<TaskContext>,
+    pub task: Arc<TaskContext>,
+}
+
+/// A first physical plan, in which operators sit directly on their scans.
+pub(crate) struct Draft {
+    pub plan: Arc<dyn ExecutionPlan>,
+    /// It took the short path, and needs none of DataFusion's rules.
+    pub is_final: bool,
 }
 
 pub(crate) struct Executable {
     pub plan: Arc<dyn ExecutionPlan>,
-    task: Arc<TaskContext>,
+    pub task: Arc<TaskContext>,
 }
 
 impl Executable {
@@ -48,32 +55,38 @@ impl Executable {
 
 impl Planner {
     pub fn new(resources: Arc<RuntimeEnv>, threads: usize, memory_bytes: usize) -> Self {
-        let sessions = (0..threads).map(|_| OnceLock::new()).collect();
+        let sessions = (0..threads.max(2)).map(|_| OnceLock::new()).collect();
         Self { resources, memory_bytes, analyzer: Analyzer::new(), optimizer: Optimizer::new(), sessions }
     }
 
-    pub async fn lower(
+    pub async fn draft(
         &self,
         Analyzed { plan, folder }: Analyzed,
         threads: usize,
         deadline: Deadline,
-    ) -> Result<Executable> {
-        let Session { state, task, .. } = self.session(threads);
-        let plan = if short_path::applies(&plan) {
+    ) -> Result<Draft> {
+        let (state, is_final) = (&self.session(threads).state, short_path::applies(&plan));
+        let plan = if is_final {
             short_path::lower(&short_path::optimize(plan, folder)?, state).await?
         } else {
             let explain = if correlation::is_in(&plan)? { correlation::explain_failure } else { |error| error };
             let plan = self.analyzer.execute_and_check(plan, &SETTINGS, |_, _| {})?;
             let plan = self.optimizer.optimize(plan, &folder.optimizer_context(), |_, _| {}).map_err(explain)?;
             let planner = DefaultPhysicalPlanner::default();
-            let plan = planner.create_physical_plan(&deadline.checked_in_joins(plan)?, state).await.map_err(explain)?;
-            let finishing = &self.session(if expected_rows(&plan)? < PARALLEL_ROWS { 1 } else { threads }).finishing;
-            with_yielding_joins(planner.optimize_physical_plan(plan, finishing, |_, _| {})?)?
+            planner.create_physical_plan(&deadline.checked_in_joins(plan)?, state).await.map_err(explain)?
         };
-        Ok(Executable { plan, task: task.clone() })
+        Ok(Draft { plan, is_final })
     }
 
-    fn session(&self, threads: usize) -> &Session {
+    pub fn finish(&self, Draft { mut plan, is_final }: Draft, threads: usize) -> Result<Executable> {
+        if !is_final {
+            let finishing = &self.session(if expected_rows(&plan)? < PARALLEL_ROWS { 1 } else { threads }).finishing;
+            plan = spread_over_threads(plan, finishing)?;
+        }
+        Ok(Executable { plan, task: self.session(threads).task.clone() })
+    }
+
+    pub fn session(&self, threads: usize) -> &Session {
         self.sessions[threads - 1].get_or_init(|| {
             let mut config = SessionConfig::from((**SETTINGS).clone()).with_target_partitions(threads);
             // Every sort sets this aside to merge its spills, so it has to be small beside the pool.
@@ -85,6 +98,14 @@ impl Planner {
             Session { task: state.task_ctx(), state, finishing: builder().build() }
         })
     }
+}
+
+/// Applies the physical rules of `state`.
+pub(crate) fn spread_over_threads(
+    plan: Arc<dyn ExecutionPlan>,
+    state: &SessionState,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    with_yielding_joins(DefaultPhysicalPlanner::default().optimize_physical_plan(plan, state, |_, _| {})?)
 }
 
 /// The rows that the plan's scans expect to give.

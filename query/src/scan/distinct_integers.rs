@@ -17,8 +17,7 @@ use gamay_segment::RowSet;
 /// Below this, piling up costs less memory than it saves time.
 const LEAST_PILE: usize = 1 << 20;
 
-/// The faster form of `call`, if it has one.
-pub(crate) fn counting_distinct_integers(call: &Expr, input: &DFSchema) -> Option<Expr> {
+pub(crate) fn count_distinct_integers() -> Arc<AggregateUDF> {
     static FUNCTION: LazyLock<Arc<AggregateUDF>> = LazyLock::new(|| {
         let state = Field::new("values", DataType::new_large_list(DataType::Int64, true), true);
         let function = SimpleAggregateUDF::new_with_signature(
@@ -30,6 +29,11 @@ pub(crate) fn counting_distinct_integers(call: &Expr, input: &DFSchema) -> Optio
         );
         Arc::new(function.into())
     });
+    FUNCTION.clone()
+}
+
+/// The faster form of `call`, if it has one.
+pub(crate) fn counting_distinct_integers(call: &Expr, input: &DFSchema) -> Option<Expr> {
     let AggregateFunction { func, params } = match call {
         Expr::Alias(alias) => return counting_distinct_integers(&alias.expr, input),
         Expr::AggregateFunction(call) => call,
@@ -39,7 +43,7 @@ pub(crate) fn counting_distinct_integers(call: &Expr, input: &DFSchema) -> Optio
     let is_integer = matches!(argument.get_type(input).ok()?, DataType::Int32 | DataType::Int64);
     let faster = || {
         AggregateFunction::new_udf(
-            FUNCTION.clone(),
+            count_distinct_integers(),
             params.args.clone(),
             false,
             params.filter.clone(),

@@ -28,7 +28,7 @@ use parking_lot::Mutex;
 use super::aggregate::{Aggregation, Aggregator};
 use super::reader::Selection;
 use super::top::{Leaders, TopN};
-use super::{add, from_segment};
+use super::{add, from_segment, rows_passing};
 
 /// Waking another thread costs about a tenth of this.
 const ALONE_FOR: Duration = Duration::from_micros(400);
@@ -130,8 +130,7 @@ impl ExecutionPlan for ScanExec {
 
     /// Enough to put the smaller side of a join first.
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        let selectivity = if self.selection.conditions.is_empty() { 1 } else { 5 };
-        let rows = Precision::Inexact(self.selection.most_rows().div_ceil(selectivity));
+        let rows = Precision::Inexact(rows_passing(self.selection.most_rows(), self.selection.conditions.len()));
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 

@@ -6,6 +6,7 @@ mod distinct_integers;
 mod exec;
 mod fuse;
 mod grouping;
+pub mod hybrid;
 mod json_match;
 mod predicate;
 mod reader;
@@ -17,13 +18,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::error::DataFusionError;
-pub(crate) use distinct_integers::counting_distinct_integers;
+pub(crate) use distinct_integers::{count_distinct_integers, counting_distinct_integers};
 pub(crate) use fuse::{FuseIntoScans, fused};
 use gamay_segment::{KeySet, SegmentError, Snapshot};
 pub use json_match::json_match_udf;
 use serde::Serialize;
 pub use table::{SnapshotTable, VIRTUAL_COLUMNS};
 
+use crate::scatter::KeyGroup;
 use crate::{ErrorCode, QueryError};
 
 /// A table that queries can read.
@@ -33,6 +35,16 @@ pub trait TableData: Send + Sync {
     /// The table as it is now. Given `keys`, the snapshot says where their rows are. Rows that are only
     /// in memory can be given as [`Snapshot::of_columns`].
     fn pin(&self, keys: Option<&KeySet>) -> Result<Snapshot, SegmentError>;
+
+    /// Whether [`TableData::pin`] gives the whole table. If not, it is read from the holders of its key groups.
+    fn is_here(&self) -> bool {
+        true
+    }
+
+    /// The groups that can hold the keys, or any row. `None` for a table that only this node has.
+    fn key_groups(&self, _keys: Option<&KeySet>) -> Option<Vec<KeyGroup>> {
+        None
+    }
 }
 
 /// What a query's scans have read, under Pinot's names.
@@ -55,6 +67,40 @@ pub struct ScanStats {
     pub num_segments_pruned_by_server: AtomicU64,
     pub num_segments_pruned_by_value: AtomicU64,
     pub num_segments_pruned_by_limit: AtomicU64,
+    /// 0 unless the query is scattered.
+    #[serde(skip)]
+    pub nodes_asked: AtomicU64,
+}
+
+impl ScanStats {
+    /// Those that add up over nodes, which send them in this order. A new one goes last.
+    pub(crate) fn counters(&self) -> [&AtomicU64; 13] {
+        [
+            &self.total_docs,
+            &self.num_docs_scanned,
+            &self.num_entries_scanned_in_filter,
+            &self.num_entries_scanned_post_filter,
+            &self.num_segments_queried,
+            &self.num_segments_processed,
+            &self.num_segments_matched,
+            &self.num_consuming_segments_queried,
+            &self.num_consuming_segments_processed,
+            &self.num_consuming_segments_matched,
+            &self.num_segments_pruned_by_server,
+            &self.num_segments_pruned_by_value,
+            &self.num_segments_pruned_by_limit,
+        ]
+    }
+
+    /// Sets the counters back to 0.
+    pub(crate) fn take(&self) -> Vec<u64> {
+        self.counters().iter().map(|counter| counter.swap(0, Ordering::Relaxed)).collect()
+    }
+}
+
+/// A guess that is good enough to put the smaller side of a join first.
+pub(crate) fn rows_passing(rows: usize, conditions: usize) -> usize {
+    rows.div_ceil(if conditions == 0 { 1 } else { 5 })
 }
 
 fn add(counter: &AtomicU64, count: usize) {
@@ -68,7 +114,7 @@ pub struct ScanOptions {
 }
 
 /// An error of one of our own expressions comes back out as it went in.
-fn from_segment(error: SegmentError) -> DataFusionError {
+pub(crate) fn from_segment(error: SegmentError) -> DataFusionError {
     match error {
         SegmentError::Expression(cause) => cause.downcast().map_or_else(DataFusionError::External, |cause| *cause),
         SegmentError::Arrow(cause) => cause.into(),

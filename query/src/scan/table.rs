@@ -18,6 +18,7 @@ use super::exec::{Output, ScanExec};
 use super::predicate::Translator;
 use super::reader::Selection;
 use super::{ScanOptions, ScanStats, TableData, add, from_segment};
+use crate::scatter::{Attempt, Scan};
 
 /// They follow the table's own columns, and `*` leaves them out.
 pub const VIRTUAL_COLUMNS: [(&str, DataType); 3] =
@@ -31,6 +32,8 @@ pub struct SnapshotTable {
     every_version: bool,
     /// Pinned by the first scan, so that a self-join reads one instant.
     snapshot: Mutex<Option<Arc<Snapshot>>>,
+    /// Set if the query reads its tables from the holders of their key groups.
+    attempt: Mutex<Option<Arc<Attempt>>>,
 }
 
 impl SnapshotTable {
@@ -40,7 +43,26 @@ impl SnapshotTable {
         let fields = own.chain(VIRTUAL_COLUMNS.map(|(name, data_type)| Field::new(name, data_type, false)));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let every_version = options.skip_upsert && matches!(spec.mode, Mode::Upsert(_));
-        Self { source, spec, schema, stats, every_version, snapshot: Mutex::default() }
+        Self { source, spec, schema, stats, every_version, snapshot: Mutex::default(), attempt: Mutex::default() }
+    }
+
+    pub(crate) fn is_here(&self) -> bool {
+        self.source.is_here()
+    }
+
+    /// Whether it has the same key groups as `other`.
+    pub(crate) fn reads(&self, other: &dyn TableData) -> bool {
+        self.source.key_groups(None) == other.key_groups(None)
+    }
+
+    /// Forgets what was pinned, and plans its scans for `attempt` from now on.
+    pub(crate) fn start_over(&self, attempt: Arc<Attempt>) {
+        (*self.snapshot.lock(), *self.attempt.lock()) = (None, Some(attempt));
+    }
+
+    /// Gives it a snapshot that was pinned before, and in which it can look no keys up.
+    pub(crate) fn read_from(&self, snapshot: Snapshot) {
+        *self.snapshot.lock() = Some(Arc::new(snapshot));
     }
 
     /// Whether a scan can apply `filter` by itself.
@@ -123,6 +145,17 @@ impl TableProvider for SnapshotTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        if let Some(attempt) = self.attempt.lock().as_ref() {
+            let translator =
+                Translator { table: &self.spec, schema: &self.schema, properties: state.execution_props() };
+            let keys = KeySet::take_from(&mut translator.all(filters)?, &self.spec);
+            if let Some(groups) = self.source.key_groups(keys.as_ref()) {
+                let (table, schema, skip_upsert) = (&self.spec.name, &self.schema, self.every_version);
+                let is_lookup = keys.is_some();
+                return Scan { table, schema, columns, filters, limit, skip_upsert, groups, is_lookup }
+                    .scattered(attempt);
+            }
+        }
         let threads = state.config().target_partitions();
         Ok(Arc::new(self.plan_scan(columns, filters, limit, state.execution_props(), threads)?))
     }

@@ -9,6 +9,7 @@ pub(super) mod theta;
 mod union;
 mod values;
 
+use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, AggregateFunctionSimplification, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDFImpl, ColumnarValue, Expr, GroupsAccumulator, Signature, Volatility,
+    Accumulator, AggregateUDF, AggregateUDFImpl, ColumnarValue, Expr, GroupsAccumulator, Signature, Volatility,
 };
 
 use self::accumulator::{Accumulating, Shape, Sliding};
@@ -121,6 +122,10 @@ impl Aggregate {
         Self { name: name.to_owned(), params, preset: Some(percent.to_owned()), ..self.clone() }
     }
 
+    fn over_distinct_elements(&self) -> AggregateUDF {
+        self.clone().with(Traits { distinct: true, ..self.traits }).into()
+    }
+
     fn value_type(&self, given: &DataType) -> DataType {
         self.params.get(0).type_for(convert::element(given).unwrap_or(given))
     }
@@ -162,6 +167,12 @@ impl Aggregate {
         let (name, params, returns) = (self.name.clone(), self.params.clone(), args.return_type().clone());
         Ok(Accumulating { shape: Arc::new(Shape { name, params, argument_count: args.exprs.len(), returns }), groups })
     }
+}
+
+/// The form of `function` that the optimizer puts for `DISTINCT` over a multi-value column.
+pub(crate) fn over_distinct_elements(function: &AggregateUDF) -> Option<AggregateUDF> {
+    let function: &dyn Any = &**function.inner();
+    function.downcast_ref().map(Aggregate::over_distinct_elements)
 }
 
 impl AggregateUDFImpl for Aggregate {
@@ -236,8 +247,7 @@ impl AggregateUDFImpl for Aggregate {
                 (call.func, call.params.distinct) = (count_udaf(), true);
             } else if call.params.distinct && is_multi_value {
                 // DataFusion would make the arrays distinct, not their elements.
-                let distinct = this.clone().with(Traits { distinct: true, ..this.traits });
-                (call.func, call.params.distinct) = (Arc::new(distinct.into()), false);
+                (call.func, call.params.distinct) = (Arc::new(this.over_distinct_elements()), false);
             }
             Ok(Expr::AggregateFunction(call))
         }))
