@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use gamay_query::scan::TableData;
+use gamay_query::scan::hybrid::{keep_side, time_boundary_ms};
+use gamay_query::scatter::Role;
 use gamay_segment::{Group, KeySet, Part, SegmentError, Snapshot};
 use gamay_spec::{self as spec, Mode};
 use serde::Serialize;
@@ -10,10 +12,9 @@ use serde::Serialize;
 use crate::error::{NodeError, Result};
 use crate::node::{Node, Registry};
 use crate::table::Table;
+use crate::table_data::groups_of;
 
-const HOUR_MS: i64 = 3_600_000;
-
-/// Both sides have the same columns.
+/// Both sides are whole on this node, and have the same columns.
 #[derive(Clone)]
 pub(crate) struct Hybrid {
     offline: Arc<Group>,
@@ -41,31 +42,26 @@ impl Hybrid {
             cause: ": one side has yet to take the new schema".to_owned(),
         })
     }
+}
 
-    /// The newest OFFLINE day (or hour) may not be whole yet, so REALTIME answers for it.
-    fn boundary_ms(&self, offline: &Snapshot) -> Result<Option<i64>, SegmentError> {
-        let margin = if self.offline.layout().table.lifecycle.is_pushed_hourly { HOUR_MS } else { 24 * HOUR_MS };
-        let mut filled = offline.segments.iter().filter(|view| view.live.count() > 0);
-        let end = filled.try_fold(None, |end, view| view.segment.end_time().map(|time| time.max(end)))?;
-        Ok(end.map(|end| end.saturating_sub(margin)))
+/// No key map spans both sides, so together they are read as an append-only table.
+pub(crate) fn spec_of_both(realtime: Arc<spec::Table>) -> Arc<spec::Table> {
+    match realtime.mode {
+        Mode::Append => realtime,
+        _ => Arc::new(spec::Table { mode: Mode::Append, ..spec::Table::clone(&realtime) }),
     }
 }
 
 impl TableData for Hybrid {
-    /// No key map spans both sides, so together they are read as an append-only table.
     fn spec(&self) -> Arc<spec::Table> {
-        match &self.realtime.layout().table {
-            table if table.mode == Mode::Append => table.clone(),
-            table => Arc::new(spec::Table { mode: Mode::Append, ..spec::Table::clone(table) }),
-        }
+        spec_of_both(self.realtime.layout().table.clone())
     }
 
     fn pin(&self, _: Option<&KeySet>) -> Result<Snapshot, SegmentError> {
         let (mut both, mut realtime) = (self.offline.snapshot(Part::Rows)?, self.realtime.snapshot(Part::Rows)?);
-        if let Some(boundary) = self.boundary_ms(&both)? {
-            both.segments.iter_mut().try_for_each(|view| view.hide_between(&(boundary + 1..=i64::MAX)))?;
-            realtime.segments.iter_mut().try_for_each(|view| view.hide_between(&(i64::MIN..=boundary)))?;
-        }
+        let boundary = time_boundary_ms(&self.offline.layout().table, &both)?;
+        keep_side(&mut both, Role::Offline, boundary)?;
+        keep_side(&mut realtime, Role::Realtime, boundary)?;
         both.segments.append(&mut realtime.segments);
         Ok(both)
     }
@@ -75,15 +71,13 @@ impl Node {
     /// `None` unless the name has both tables, and the OFFLINE one has rows.
     pub async fn time_boundary(&self, name: &str) -> Result<Option<TimeBoundary>> {
         let [offline, realtime] = &self.tables_named(spec::split_table_name(name).0)?[..] else { return Ok(None) };
-        let hybrid = Hybrid::of(&self.registry, offline, realtime)?;
-        let find = move || {
-            let (table, boundary) = (hybrid.spec(), hybrid.boundary_ms(&hybrid.offline.snapshot(Part::Rows)?)?);
-            Ok(boundary.zip(table.time_column).and_then(|(boundary, at)| {
-                let (column, mut time_value) = (&table.columns[at], String::new());
-                column.time_format.as_ref()?.write_text(boundary, &mut time_value).ok()?;
-                Some(TimeBoundary { time_column: column.name.clone(), time_value })
-            }))
-        };
-        tokio::task::spawn_blocking(find).await?
+        let (engine, groups, table) = (self.engine.clone(), groups_of(offline, Role::Offline, None), realtime.spec());
+        let boundary = self.engine.runtime().spawn(async move { engine.time_boundary_ms(groups).await });
+        let not_running = |error| NodeError::NotRunning { table: table.name.clone(), cause: format!(": {error}") };
+        Ok(boundary.await?.map_err(not_running)?.zip(table.time_column).and_then(|(boundary, at)| {
+            let (column, mut time_value) = (&table.columns[at], String::new());
+            column.time_format.as_ref()?.write_text(boundary, &mut time_value).ok()?;
+            Some(TimeBoundary { time_column: column.name.clone(), time_value })
+        }))
     }
 }

@@ -29,6 +29,7 @@ mod runtime;
 mod storage;
 mod system_tables;
 mod table;
+mod table_data;
 
 pub use access::{Caller, Denied, EVERYTHING, Right, Rights};
 pub use cluster::{ClusterOptions, CopyStatus, NodeStatus, Role};

@@ -23,6 +23,7 @@ use crate::registrar::{self, Accepted, ReadDefinitions, Registrar};
 use crate::runtime::{Handles, Serial, Threads};
 use crate::storage::{Cache, Catalog, DeepStore};
 use crate::table::{Resume, Table};
+use crate::table_data::Placement;
 
 #[derive(Clone, Debug)]
 pub struct NodeOptions {
@@ -140,8 +141,9 @@ impl Node {
         _ = std::fs::remove_dir_all(&spill_dir);
         let limits =
             Limits { threads: cores, memory_bytes: memory::for_queries(memory_bytes), spill_dir: spill_dir.clone() };
-        let engine = Arc::new(Engine::new(limits).map_err(NodeError::file(spill_dir))?);
         let registry = Arc::<Registry>::default();
+        let placement = Arc::new(Placement { registry: registry.clone(), cluster: services.cluster.clone() });
+        let engine = Arc::new(Engine::new(limits, placement).map_err(NodeError::file(spill_dir))?);
         let registrar = Registrar::new(services.clone(), registry.clone());
         let registrar = Serial::start(&services.threads.control, registrar, CancellationToken::new());
         registrar.ask(ReadDefinitions::AtStart).await?;

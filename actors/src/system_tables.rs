@@ -7,12 +7,11 @@ use arrow::array::new_empty_array;
 use futures::future::join_all;
 use gamay_query::scan::TableData;
 use gamay_query::{Catalog, ErrorCode, QueryError, ScalarValue};
-use gamay_segment::{Group, KeySet, Part, SegmentError, Snapshot, rejects_layout, system_table};
+use gamay_segment::{KeySet, SegmentError, Snapshot, rejects_layout, system_table};
 use gamay_spec::{self as spec, Column, DataType};
 
 use crate::access::{Caller, Denied, EVERYTHING, Right};
 use crate::cluster::{CopyStatus, NodeStatus, Role};
-use crate::hybrid::Hybrid;
 use crate::node::Node;
 use crate::table::Table;
 
@@ -220,56 +219,22 @@ fn placement(node: &Node) -> Rows {
 }
 
 struct SystemTable {
-    view: View,
-    table: &'static (Arc<spec::Table>, Content),
-}
-
-impl SystemTable {
-    fn readable(&self, mut rows: Rows) -> Rows {
-        let at = self.table.0.columns.iter().position(|column| column.name == "table_name");
-        rows.retain(|row| {
-            let table = at.and_then(|at| row[at].try_as_str().flatten());
-            self.view.caller.may(Right::Read, table.unwrap_or(EVERYTHING))
-        });
-        rows
-    }
+    spec: Arc<spec::Table>,
+    rows: Box<dyn Fn() -> Rows + Send + Sync>,
 }
 
 impl TableData for SystemTable {
     fn spec(&self) -> Arc<spec::Table> {
-        self.table.0.clone()
+        self.spec.clone()
     }
 
     fn pin(&self, _: Option<&KeySet>) -> Result<Snapshot, SegmentError> {
-        let View { node, caller } = &self.view;
-        let rows = match self.table.1 {
-            Content::Computed(compute) => self.readable(compute(node)),
-            Content::Queries => queries(&self.view),
-            Content::Rejects => {
-                let mut all = Snapshot::default();
-                for group in node.tables_read_by(caller).iter().filter_map(|table| table.serving(0).ok()) {
-                    all.segments.append(&mut group.snapshot(Part::Rejects)?.segments);
-                }
-                return Ok(all);
-            }
-        };
+        let rows = (self.rows)();
         let column = |(at, column): (usize, &Column)| {
             ScalarValue::iter_to_array(rows.iter().map(|row| row[at].clone()))
                 .unwrap_or_else(|_| new_empty_array(&column.arrow_type()))
         };
-        Snapshot::of_columns(self.spec(), &self.table.0.columns.iter().enumerate().map(column).collect::<Vec<_>>())
-    }
-}
-
-struct UserTable(Arc<Group>);
-
-impl TableData for UserTable {
-    fn spec(&self) -> Arc<spec::Table> {
-        self.0.layout().table.clone()
-    }
-
-    fn pin(&self, keys: Option<&KeySet>) -> Result<Snapshot, SegmentError> {
-        keys.map_or_else(|| self.0.snapshot(Part::Rows), |keys| self.0.snapshot_of_keys(keys))
+        Snapshot::of_columns(self.spec(), &self.spec.columns.iter().enumerate().map(column).collect::<Vec<_>>())
     }
 }
 
@@ -295,24 +260,36 @@ impl View {
     pub fn catalog(node: Node, caller: Caller) -> Arc<dyn Catalog> {
         Arc::new(Self { node, caller })
     }
+
+    fn system_table(self, (spec, content): &'static (Arc<spec::Table>, Content)) -> Arc<dyn TableData> {
+        let rows: Box<dyn Fn() -> Rows + Send + Sync> = match *content {
+            Content::Rejects => return self.node.rejects_of(self.node.tables_read_by(&self.caller)),
+            Content::Queries => Box::new(move || queries(&self)),
+            Content::Computed(compute) => Box::new(move || self.readable(spec, compute(&self.node))),
+        };
+        Arc::new(SystemTable { spec: spec.clone(), rows })
+    }
+
+    fn readable(&self, table: &spec::Table, mut rows: Rows) -> Rows {
+        let at = table.columns.iter().position(|column| column.name == "table_name");
+        rows.retain(|row| {
+            let table = at.and_then(|at| row[at].try_as_str().flatten());
+            self.caller.may(Right::Read, table.unwrap_or(EVERYTHING))
+        });
+        rows
+    }
 }
 
 impl Catalog for View {
     fn table(&self, name: &str) -> Result<Option<Arc<dyn TableData>>, QueryError> {
         if let Some((_, name)) = name.split_once('.').filter(|(schema, _)| schema.eq_ignore_ascii_case("system")) {
             let table = SYSTEM_TABLES.iter().find(|(table, _)| table.name.eq_ignore_ascii_case(name));
-            return Ok(table.map(|table| Arc::new(SystemTable { view: self.clone(), table }) as _));
+            return Ok(table.map(|table| self.clone().system_table(table)));
         }
         let denied = |denied: Denied| QueryError::new(ErrorCode::AccessDenied, denied.to_string());
         self.caller.require(Right::Read, name).map_err(denied)?;
-        let data = match self.node.registry.tables_named(name).as_deref() {
-            Ok([table]) => table.serving(0).map(|group| Arc::new(UserTable(group)) as _),
-            Ok([offline, realtime]) => {
-                Hybrid::of(&self.node.registry, offline, realtime).map(|both| Arc::new(both) as _)
-            }
-            _ => return Ok(None),
-        };
-        data.map(Some).map_err(|error| QueryError::new(ErrorCode::Unavailable, error.to_string()))
+        let data = self.node.registry.tables_named(name).ok().map(|tables| self.node.rows_of(tables));
+        data.transpose().map_err(|error| QueryError::new(ErrorCode::Unavailable, error.to_string()))
     }
 
     fn table_names(&self) -> Vec<String> {

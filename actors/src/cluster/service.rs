@@ -26,7 +26,7 @@ impl Node {
     pub fn peer_services(&self) -> Routes {
         let Some(cluster) = self.cluster() else { return Routes::default() };
         let peer = PeerServer::new(self.clone()).max_decoding_message_size(MOST_FRAME_BYTES);
-        Routes::new(InterceptedService::new(peer, cluster.guard()))
+        self.engine.add_services(Routes::new(InterceptedService::new(peer, cluster.guard())), cluster.guard())
     }
 
     fn key_group(&self, Target { table, group }: Target) -> Result<Arc<KeyGroup>> {
