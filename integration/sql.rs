@@ -1,12 +1,14 @@
 //! Runs the sqllogictest files under `sql/` over every state that the tables' rows can be in.
 
 use std::fs;
+use std::iter::Cycle;
 use std::path::{Path, PathBuf};
+use std::slice::{self, Iter};
 
 use serde_json::{Value, json};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
-use crate::support::{Server, project_path};
+use crate::support::{Cluster, Server, project_path};
 
 /// Where a table's rows are when the queries run.
 #[derive(Clone, Copy)]
@@ -27,14 +29,19 @@ enum Indexes {
 #[error("{0}")]
 struct QueryError(String);
 
-struct Connection<'a>(&'a Server);
+/// Asks the nodes in turn.
+struct Connection<'a> {
+    nodes: Cycle<Iter<'a, Server>>,
+    options: &'a str,
+}
 
 impl DB for Connection<'_> {
     type Error = QueryError;
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, QueryError> {
-        let rows: Vec<Vec<Value>> = serde_json::from_value(self.0.try_rows(sql).map_err(QueryError)?).unwrap();
+        let rows = self.nodes.next().unwrap().try_rows(&format!("{}{sql}", self.options)).map_err(QueryError)?;
+        let rows: Vec<Vec<Value>> = serde_json::from_value(rows).unwrap();
         Ok(DBOutput::Rows {
             types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)],
             rows: rows.into_iter().map(|row| row.into_iter().map(cell_text).collect()).collect(),
@@ -60,7 +67,7 @@ fn files_in(folder: &str, suffix: &str) -> Vec<PathBuf> {
     files
 }
 
-fn load_table(server: &Server, rows_file: &Path, rows: Rows, indexes: Indexes) {
+fn load_table(server: &Server, rows_file: &Path, rows: Rows, indexes: Indexes, key_groups: usize) {
     let read = |extension: &str| fs::read_to_string(rows_file.with_extension("").with_extension(extension)).unwrap();
     let schema: Value = serde_json::from_str(&read("schema.json")).unwrap();
     let mut config: Value = serde_json::from_str(&read("table.json")).unwrap();
@@ -69,6 +76,7 @@ fn load_table(server: &Server, rows_file: &Path, rows: Rows, indexes: Indexes) {
         config["tableIndexConfig"] = json!({"nullHandlingEnabled": null_handling});
         config["fieldConfigList"] = json!([]);
     }
+    config["segmentsConfig"]["keyGroups"] = json!(key_groups);
     server.create(&schema, &config);
 
     let table = config["tableName"].as_str().unwrap();
@@ -80,22 +88,30 @@ fn load_table(server: &Server, rows_file: &Path, rows: Rows, indexes: Indexes) {
         Rows::Mixed => (lines.len() / 3, lines.len() * 2 / 3),
     };
     for (part, seal) in [(&lines[..first], true), (&lines[first..second], true), (&lines[second..], false)] {
-        if !part.is_empty() {
-            server.push(table, part.join("\n"));
-            if seal {
-                server.commit(table);
-            }
+        // An append-only table gives each request to one of its groups.
+        let request_rows = if key_groups == 1 { lines.len() } else { 1 };
+        part.chunks(request_rows).for_each(|request| server.push(table, request.join("\n")));
+        if seal && !part.is_empty() {
+            server.commit(table);
         }
     }
 }
 
-/// Runs every record of the folder's files, and reports all that fail.
+fn load_tables(server: &Server, rows: Rows, indexes: Indexes, key_groups: usize) {
+    for rows_file in files_in("tables", ".rows.jsonl") {
+        load_table(server, &rows_file, rows, indexes, key_groups);
+    }
+}
+
 fn check(folder: &str, rows: Rows, indexes: Indexes) {
     let server = Server::start();
-    for rows_file in files_in("tables", ".rows.jsonl") {
-        load_table(&server, &rows_file, rows, indexes);
-    }
-    let mut runner = Runner::new(|| async { Ok(Connection(&server)) });
+    load_tables(&server, rows, indexes, 1);
+    run(folder, slice::from_ref(&server), "");
+}
+
+/// Runs every record of the folder's files, and reports all that fail.
+fn run(folder: &str, nodes: &[Server], options: &str) {
+    let mut runner = Runner::new(|| async { Ok(Connection { nodes: nodes.iter().cycle(), options }) });
     let failures: Vec<_> = files_in(folder, ".slt")
         .iter()
         .flat_map(|file| sqllogictest::parse_file(file).unwrap())
@@ -137,4 +153,25 @@ fn mixed_without_indexes() {
 #[test]
 fn functions() {
     check("functions", Rows::Mixed, Indexes::Configured);
+}
+
+fn check_key_groups(nodes: &[Server], options: &str) {
+    load_tables(&nodes[0], Rows::Mixed, Indexes::Configured, 3);
+    run("", nodes, options);
+    run("functions", nodes, options);
+}
+
+#[test]
+fn three_key_groups_on_one_node() {
+    check_key_groups(&[Server::start()], "");
+}
+
+#[test]
+fn three_key_groups_on_three_nodes() {
+    check_key_groups(&Cluster::start(3), "");
+}
+
+#[test]
+fn three_key_groups_on_three_nodes_that_shuffle() {
+    check_key_groups(&Cluster::start(3), "SET minRowsToShuffle=0; ");
 }

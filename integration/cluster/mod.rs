@@ -2,6 +2,7 @@
 
 mod failures;
 mod membership;
+mod queries;
 mod tables;
 
 use serde_json::json;
