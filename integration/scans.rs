@@ -105,6 +105,15 @@ fn query(rng: &mut StdRng) -> (String, String) {
 
 #[test]
 fn fast_paths_give_what_datafusion_gives() {
+    check_fast_paths(1);
+}
+
+#[test]
+fn fast_paths_survive_being_sent_to_key_groups() {
+    check_fast_paths(3);
+}
+
+fn check_fast_paths(key_groups: u32) {
     let (server, rng) = (Server::start(), &mut StdRng::seed_from_u64(1));
     let indexes = json!({
         "invertedIndexColumns": ["small", "city", "tags"],
@@ -116,6 +125,7 @@ fn fast_paths_give_what_datafusion_gives() {
     Table::new("t", COLUMNS)
         .upsert(json!({"deleteRecordColumn": "deleted"}))
         .with("tableIndexConfig", indexes)
+        .with("segmentsConfig", json!({"keyGroups": key_groups}))
         .create(&server);
     let mut newest = BTreeMap::new();
     for first in (0..KEYS).step_by(5000) {

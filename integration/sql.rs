@@ -8,7 +8,7 @@ use std::slice::{self, Iter};
 use serde_json::{Value, json};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
-use crate::support::{Cluster, Server, project_path};
+use crate::support::{Cluster, Server, Table, project_path};
 
 /// Where a table's rows are when the queries run.
 #[derive(Clone, Copy)]
@@ -174,4 +174,15 @@ fn three_key_groups_on_three_nodes() {
 #[test]
 fn three_key_groups_on_three_nodes_that_shuffle() {
     check_key_groups(&Cluster::start(3), "SET minRowsToShuffle=0; ");
+}
+
+#[test]
+fn a_table_is_not_taken_for_the_system_table_of_its_name() {
+    let server = Server::start();
+    for (name, system_rows) in [("segments", 1), ("rejects", 0)] {
+        Table::new(name, "id INT").create(&server);
+        server.push(name, json!([{"id": 1}, {"id": 2}]));
+        let sql = format!("SELECT (SELECT COUNT(*) FROM {name}), (SELECT COUNT(*) FROM system.{name})");
+        assert_eq!(server.rows(&sql), json!([[2, system_rows]]));
+    }
 }

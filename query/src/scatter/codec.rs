@@ -8,7 +8,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result, TableReference, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{AggregateUDF, Expr, Extension, LogicalPlan, ScalarUDF, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, Expr, Extension, LogicalPlan, ScalarUDF};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
@@ -24,7 +24,6 @@ use super::proto::Function;
 use super::query::Query;
 use super::{Plan, ScatterExec};
 use crate::deadline::Deadline;
-use crate::functions::{Functions, Meanings};
 
 /// What a scan at the bottom of a plan stands for.
 enum Leaves {
@@ -153,11 +152,6 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
         Function::decode(bytes).map_err(unreadable)?.aggregate().ok_or_else(|| unknown(name))
-    }
-
-    /// Window functions are all DataFusion's, so their names are enough.
-    fn try_decode_udwf(&self, name: &str, _: &[u8]) -> Result<Arc<WindowUDF>> {
-        Functions::of(Meanings::default()).window(name).ok_or_else(|| unknown(name))
     }
 }
 

@@ -7,11 +7,12 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::grpc::create_worker_client;
@@ -41,8 +42,7 @@ pub(super) async fn stages(draft: &Plan, attempt: &Attempt, min_rows: usize) -> 
     let (query, nodes) = (&attempt.query, attempt.pinned_nodes());
     let estimates = ScatterExec::all_in(draft).into_iter().map(|scan| scan.estimate);
     let rows: usize = estimates.filter(|estimate| !estimate.is_reduced).map(|estimate| estimate.rows).sum();
-    // The value of a scalar subquery reaches only the operators of its own process.
-    if nodes.len() < 2 || rows < min_rows || draft.exists(|plan| Ok(plan.is::<ScalarSubqueryExec>()))? {
+    if nodes.len() < 2 || rows < min_rows || draft.exists(|plan| Ok(must_stay(plan)))? {
         return Ok(None);
     }
     let partitions = query.terms.threads.max(2);
@@ -73,6 +73,12 @@ pub(super) async fn stages(draft: &Plan, attempt: &Attempt, min_rows: usize) -> 
     let state = builder(config).with_query_planner(Arc::new(Ready(plan))).with_distributed_planner().build();
     let plan = state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?;
     Ok(Some(Executable { plan, task: state.task_ctx() }))
+}
+
+/// The value of a scalar subquery reaches only the operators of its own process. A window would arrive without its
+/// `FILTER` and `IGNORE NULLS`, which DataFusion does not write.
+fn must_stay(operator: &Plan) -> bool {
+    operator.is::<ScalarSubqueryExec>() || operator.is::<WindowAggExec>() || operator.is::<BoundedWindowAggExec>()
 }
 
 /// Finishes the draft, with task N of each stage reading the groups of node N.
@@ -150,7 +156,6 @@ fn task_session(
     let mut state = SessionStateBuilder::new()
         .with_config(connected(config, &query, ours)?)
         .with_runtime_env(session.runtime_env().clone())
-        .with_window_functions(SessionStateDefaults::default_window_functions())
         .build();
     let (mut scalars, mut aggregates) = (Vec::new(), Vec::new());
     for function in &functions {

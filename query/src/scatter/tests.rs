@@ -216,7 +216,7 @@ fn answers_and_errors_are_those_of_one_node() {
         "SELECT x.label, sum(y.amount / 2) FROM t x JOIN t y ON x.id = y.amount AND x.id < y.id GROUP BY 1 ORDER BY 1",
         "SELECT count(*), count(x.id), count(y.id) FROM t x FULL JOIN t y ON x.id = y.id + 50",
         "SELECT count(*) FROM t WHERE id NOT IN (SELECT amount FROM t)",
-        "SELECT id, rank() OVER (PARTITION BY label ORDER BY amount, id) FROM t ORDER BY 2, 1 LIMIT 20",
+        "SELECT id, lag(label) IGNORE NULLS OVER (PARTITION BY amount ORDER BY id) FROM t ORDER BY 1",
         "SELECT count(*) FROM (SELECT id FROM t UNION ALL SELECT 5 UNION SELECT amount FROM t)",
         &format!("SELECT sum({deep}) FROM t WHERE {deep} > 100 AND id < 900"),
     ];
