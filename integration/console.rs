@@ -7,7 +7,7 @@ use std::{fs, thread};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::support::{BROKERS, Server, Topic, project_path};
+use crate::support::{BROKERS, Cluster, Server, Table, Topic, project_path};
 
 const USERS: &str = r#"users:
   - {name: owner, password: "sésame:42", admin: ["*"]}
@@ -48,6 +48,18 @@ fn users_sign_in_and_see_what_they_may() {
     fs::write(&users, USERS).unwrap();
     let server = Server::start_with(&["--credentials", users.path().to_str().unwrap()], &[]);
     browse(&server, "sign-in.test.js", &[]);
+}
+
+#[test]
+fn a_cluster_is_shown() {
+    let cluster = Cluster::start(2);
+    Table::new("trips", "id LONG")
+        .upsert(json!({"mode": "FULL"}))
+        .with("segmentsConfig", json!({"keyGroups": 2, "replication": "2"}))
+        .create(&cluster[0]);
+    cluster.await_settled(0, 2, 4);
+    cluster[0].push("trips", json!((0..100).map(|id| json!({"id": id})).collect::<Vec<_>>()));
+    browse(&cluster[0], "cluster.test.js", &[]);
 }
 
 #[test]

@@ -105,7 +105,7 @@ export function rejectsTab(table, refresh, signal) {
       [
         "",
         (reject) => [
-          sessionStorage.getItem(sentKey(table, reject)) && h("span", { class: "badge good" }, "sent"),
+          h("span", { class: "badge good", hidden: !sessionStorage.getItem(sentKey(table, reject)) }, "sent"),
           " ",
           inspectButton(reject),
         ],
