@@ -8,6 +8,7 @@ mod console;
 mod crashes;
 mod debezium;
 mod deep_store;
+mod docs;
 mod files;
 mod lifecycle;
 mod limits;

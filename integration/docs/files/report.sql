@@ -1,0 +1,1 @@
+SELECT city, SUM(amount) FROM orders GROUP BY city;
