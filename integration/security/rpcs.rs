@@ -12,7 +12,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request};
 
 use super::{assert_holds, basic, bearer, failure, guarded_tables, wrong_credentials};
-use crate::support::{Server, run};
+use crate::support::{Cluster, Server, run};
 
 /// Reflection does not describe Flight.
 const FLIGHT_METHODS: [&str; 10] = [
@@ -74,6 +74,20 @@ async fn every_rpc_but_health_refuses_missing_and_wrong_credentials() {
         }
         let from_page = [("authorization", &*bearer("root")), ("origin", "https://example.com")];
         assert_eq!(code(&channel, path, &from_page).await, Code::PermissionDenied, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn rpcs_between_nodes_take_nothing_but_the_clusters_token() {
+    let cluster = Cluster::start(1);
+    let (channel, root) = (connect(&cluster[0]).await, bearer("root"));
+    let methods = include_str!("../../actors/proto/peer.proto").lines();
+    let methods: Vec<_> = methods.filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next()).collect();
+    assert!(methods.contains(&"Ask"), "{methods:?}");
+    for path in methods.iter().map(|method| format!("/gamay.peer.Peer/{method}")) {
+        for headers in [&[][..], &[("authorization", &*root)], &[("gamay-cluster-token", "")]] {
+            assert_eq!(code(&channel, &path, headers).await, Code::Unauthenticated, "{path} with {headers:?}");
+        }
     }
 }
 
