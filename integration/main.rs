@@ -10,6 +10,7 @@ mod debezium;
 mod deep_store;
 mod docs;
 mod files;
+mod index_twins;
 mod lifecycle;
 mod limits;
 mod monitoring;

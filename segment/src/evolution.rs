@@ -16,6 +16,7 @@ impl Segment {
     /// Whether a rewrite would change any column's type, codec or indexes, or add one.
     pub fn is_outdated(&self) -> bool {
         self.file().is_some_and(|file| self.layout().columns.iter().any(|stored| !file.matches(stored)))
+            || self.has_other_star_trees()
     }
 
     /// Whether reading it computes a column's values, which then take memory.

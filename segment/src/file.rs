@@ -1,4 +1,4 @@
-//! The file of a sealed segment: a header, one section for each column, and a footer that lists them.
+//! The file of a sealed segment: a header, a section for each column and each star-tree, and a footer that lists them.
 //!
 //! ```text
 //! "GAMAYSEG" | version: u64 | sections… | footer: JSON | footer length: u32 | footer CRC-32: u32
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::column::{Column, ColumnBuilder};
 use crate::encoding::{SectionReader, SectionWriter};
-use crate::error::{Result, SegmentError};
+use crate::error::{Malformed, Result, SegmentError};
 use crate::evolution::is_stored_alike;
 use crate::index::IndexSizes;
 use crate::layout::{Storage, StoredColumn};
@@ -32,6 +32,17 @@ struct Footer {
     columns: Vec<Section>,
     #[serde(default)]
     notes: Notes,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared: Vec<SharedSection>,
+}
+
+/// A section that belongs to no one column.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SharedSection {
+    pub name: String,
+    offset: u64,
+    pub bytes: u64,
+    checksum: u32,
 }
 
 /// What has been done to a file's rows, so that it is not done again.
@@ -55,13 +66,31 @@ struct Build {
     text: Option<bool>,
     /// Of an H3 index, its resolution.
     h3: Option<u8>,
+    #[serde(default)]
+    order: bool,
+    #[serde(default)]
+    sorted: bool,
+    #[serde(default)]
+    time_buckets: Vec<i64>,
 }
 
 impl Build {
-    fn of(&StoredColumn { ref spec, storage, bloom }: &StoredColumn) -> Self {
-        let gamay_spec::Indexing { inverted, range, json, h3, .. } = spec.indexing;
+    fn of(stored @ &StoredColumn { ref spec, storage, bloom }: &StoredColumn) -> Self {
+        let gamay_spec::Indexing { inverted, range, json, h3, sorted, .. } = spec.indexing;
+        let (order, time_buckets) = (stored.has_order(), spec.indexing.time_buckets.clone());
         let text = spec.indexing.text.as_ref().map(|options| options.case_sensitive);
-        Self { storage, inverted, range: range && storage == Storage::Words, bloom, json, text, h3 }
+        Self {
+            storage,
+            inverted,
+            range: range && storage == Storage::Words,
+            bloom,
+            json,
+            text,
+            h3,
+            order,
+            sorted,
+            time_buckets,
+        }
     }
 }
 
@@ -79,28 +108,46 @@ struct Section {
 }
 
 /// Takes the columns one at a time, so that only one need be in memory.
-pub(crate) fn write_segment<'a>(
-    rows: usize,
-    notes: Notes,
-    columns: impl Iterator<Item = Result<(&'a StoredColumn, ColumnBuilder)>>,
-    out: &mut dyn Write,
-) -> Result<()> {
-    out.write_all(MAGIC)?;
-    out.write_all(&u64::from(VERSION).to_le_bytes())?;
-    let (mut footer, mut offset) = (Footer { rows: rows as u32, columns: Vec::new(), notes }, HEADER_BYTES);
-    for column in columns {
-        let ((stored, builder), mut section) = (column?, SectionWriter::new(out));
+pub(crate) struct FileWriter<'a> {
+    out: &'a mut dyn Write,
+    footer: Footer,
+    offset: u64,
+}
+
+impl<'a> FileWriter<'a> {
+    pub fn new(rows: usize, notes: Notes, out: &'a mut dyn Write) -> Result<Self> {
+        out.write_all(MAGIC)?;
+        out.write_all(&u64::from(VERSION).to_le_bytes())?;
+        let footer = Footer { rows: rows as u32, columns: Vec::new(), notes, shared: Vec::new() };
+        Ok(Self { out, footer, offset: HEADER_BYTES })
+    }
+
+    pub fn column(&mut self, stored: &StoredColumn, builder: ColumnBuilder) -> Result<()> {
+        let (mut section, offset) = (SectionWriter::new(self.out), self.offset);
         let index_bytes = builder.write(&mut section)?;
         let (bytes, checksum) = section.finish();
         let (spec, build) = (&stored.spec, Some(Build::of(stored)));
         let (name, data_type, multi_value) = (spec.name.clone(), spec.data_type, spec.multi_value);
-        footer.columns.push(Section { name, data_type, multi_value, build, offset, bytes, checksum, index_bytes });
-        offset += bytes;
+        self.footer.columns.push(Section { name, data_type, multi_value, build, offset, bytes, checksum, index_bytes });
+        self.offset += bytes;
+        Ok(())
     }
-    let footer = serde_json::to_vec(&footer).map_err(io::Error::from)?;
-    out.write_all(&footer)?;
-    out.write_all(&(footer.len() as u32).to_le_bytes())?;
-    Ok(out.write_all(&crc32fast::hash(&footer).to_le_bytes())?)
+
+    pub fn shared(&mut self, name: String, write: impl FnOnce(&mut SectionWriter) -> io::Result<()>) -> Result<()> {
+        let mut section = SectionWriter::new(self.out);
+        write(&mut section)?;
+        let (bytes, checksum) = section.finish();
+        self.footer.shared.push(SharedSection { name, offset: self.offset, bytes, checksum });
+        self.offset += bytes;
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let footer = serde_json::to_vec(&self.footer).map_err(io::Error::from)?;
+        self.out.write_all(&footer)?;
+        self.out.write_all(&(footer.len() as u32).to_le_bytes())?;
+        Ok(self.out.write_all(&crc32fast::hash(&footer).to_le_bytes())?)
+    }
 }
 
 /// The bytes of a sealed segment's file, which need not all be on this machine.
@@ -140,6 +187,7 @@ pub(crate) struct SegmentFile {
     pub source: Box<dyn FileSource>,
     pub rows: usize,
     pub notes: Notes,
+    pub shared: Vec<SharedSection>,
     sections: HashMap<String, Section>,
 }
 
@@ -159,11 +207,13 @@ impl SegmentFile {
             return Err(damaged("it is cut short, or its footer has changed"));
         }
         let footer: Footer = serde_json::from_slice(&footer).map_err(|error| damaged(&error.to_string()))?;
-        if footer.columns.iter().any(|section| section.offset.saturating_add(section.bytes) > size as u64) {
+        let places = footer.columns.iter().map(|section| (section.offset, section.bytes));
+        let mut places = places.chain(footer.shared.iter().map(|section| (section.offset, section.bytes)));
+        if places.any(|(offset, bytes)| offset.saturating_add(bytes) > size as u64) {
             return Err(damaged("a column lies outside the file"));
         }
         let sections = footer.columns.into_iter().map(|section| (section.name.clone(), section)).collect();
-        Ok(Self { source, rows: footer.rows as usize, notes: footer.notes, sections })
+        Ok(Self { source, rows: footer.rows as usize, notes: footer.notes, shared: footer.shared, sections })
     }
 
     /// Where a column is, if the file has it.
@@ -196,18 +246,36 @@ impl SegmentFile {
         if !is_stored_alike(section.data_type, data_type) || section.multi_value != spec.multi_value {
             return Err(damaged(&"its type is not the schema's"));
         }
-        let read = || {
-            let bytes = self.source.read(section.range())?;
-            // A map is always aligned; bytes that were read into memory may not be.
-            let bytes = if bytes.as_ptr().align_offset(8) == 0 { bytes.into() } else { Buffer::from_slice_ref(&bytes) };
-            io::Result::Ok(SectionReader::new(bytes, section.checksum))
-        };
-        let mut checked = read()?;
-        if checked.is_err() && self.source.discard(section.range()) {
-            checked = read()?;
-        }
+        let checked = self.checked(section.range(), section.checksum)?;
         let column = checked.and_then(|mut section| Column::from_section(data_type, &mut section));
         column.map_err(|cause| damaged(&cause))
+    }
+
+    /// Reads the shared section of that name, if the file has it.
+    pub fn shared_section<T>(
+        &self,
+        segment: &str,
+        name: &str,
+        read: impl FnOnce(&mut SectionReader) -> Result<T, Malformed>,
+    ) -> Result<Option<T>> {
+        let Some(section) = self.shared.iter().find(|section| section.name == name) else { return Ok(None) };
+        let checked =
+            self.checked(section.offset as usize..(section.offset + section.bytes) as usize, section.checksum)?;
+        let content = checked.and_then(|mut section| read(&mut section));
+        content.map(Some).map_err(|cause| damaged(segment, format!("{name}: {cause}")))
+    }
+
+    fn checked(&self, range: Range<usize>, checksum: u32) -> io::Result<Result<SectionReader, Malformed>> {
+        let read = || {
+            let bytes = self.source.read(range.clone())?;
+            // A map is always aligned; bytes that were read into memory may not be.
+            let bytes = if bytes.as_ptr().align_offset(8) == 0 { bytes.into() } else { Buffer::from_slice_ref(&bytes) };
+            Ok(SectionReader::new(bytes, checksum))
+        };
+        match read()? {
+            Err(_) if self.source.discard(range.clone()) => read(),
+            checked => Ok(checked),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A query's condition, resolved against one segment to the rows for which it is true.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 use std::slice;
 use std::sync::Arc;
 
@@ -60,6 +60,8 @@ pub enum ValueTest {
     OneOf(ValueSet),
     /// Inclusive, on [`Column::words`](crate::Column::words).
     Between(i64, i64),
+    /// For a column that is not of words.
+    Within(Bound<Vec<u8>>, Bound<Vec<u8>>),
 }
 
 impl ValueTest {
@@ -69,8 +71,31 @@ impl ValueTest {
         Ok(Self::OneOf((0..cells.rows()).filter_map(|at| cells.get(at)).collect()))
     }
 
-    /// Each end is one value of the column's type. `None` unless that is a number, a timestamp or a boolean.
+    /// Each end is one value of the column's type. `None` if one is NULL.
     pub fn between(low: Bound<&dyn Array>, high: Bound<&dyn Array>) -> Option<Self> {
+        Self::between_words(low, high).or_else(|| {
+            let bytes = |value| Some(Cells::from_arrow(value).ok()?.get(0)?.with_bytes(<[u8]>::to_vec));
+            let [low, high] = [low, high].map(|end| match end {
+                Bound::Included(value) => bytes(value).map(Bound::Included),
+                Bound::Excluded(value) => bytes(value).map(Bound::Excluded),
+                Bound::Unbounded => Some(Bound::Unbounded),
+            });
+            Some(Self::Within(low?, high?))
+        })
+    }
+
+    pub(crate) fn passes(&self, value: Cell) -> bool {
+        match self {
+            Self::OneOf(values) => values.contains(value),
+            &Self::Between(low, high) => (Cell::Word(low)..=Cell::Word(high)).contains(&value),
+            Self::Within(low, high) => {
+                let [low, high] = [low, high].map(|end| end.as_ref().map(|bytes| Cell::Bytes(bytes)));
+                (low, high).contains(&value)
+            }
+        }
+    }
+
+    fn between_words(low: Bound<&dyn Array>, high: Bound<&dyn Array>) -> Option<Self> {
         let end = |bound: Bound<&dyn Array>, open: i64, inward: i128| {
             let (value, step) = match bound {
                 Bound::Unbounded => return Some(i128::from(open)),
@@ -120,6 +145,7 @@ pub enum Filter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     NullBitmap,
+    SortedColumn,
     InvertedIndex,
     JsonIndex,
     TextIndex,
@@ -186,6 +212,7 @@ impl Filter {
             Self::Values { column, test, .. } => {
                 let gamay_spec::Column { indexing, data_type, .. } = &columns[*column];
                 match test {
+                    _ if indexing.sorted => Access::SortedColumn,
                     ValueTest::OneOf(_) if indexing.inverted => Access::InvertedIndex,
                     ValueTest::OneOf(set) if indexing.range && set.words().len() == 1 => Access::RangeIndex,
                     ValueTest::OneOf(_) if indexing.bloom => Access::BloomFilterThenScan,
@@ -220,7 +247,7 @@ impl Filter {
         // What an index finds is often sparse, and then most of the liveness need not be read.
         let found = match parts.first() {
             Some(Self::Values { column, test, negated: false }) => {
-                segment.column(*column)?.look_up(test, segment.rows())
+                segment.column(*column)?.look_up(test, segment.rows(), || segment.rows())
             }
             Some(Self::Json { column, filter }) => {
                 segment.column(*column)?.index::<JsonIndex>().map(|index| filter.matching(index, segment.rows()))

@@ -1,5 +1,6 @@
 //! How a table's rows are stored: its own columns, then hidden ones for the rules of upsert.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use gamay_spec::{Codec, Column, DataType, Mode, Table, Upsert};
@@ -24,6 +25,25 @@ pub(crate) struct StoredColumn {
     pub spec: Column,
     pub storage: Storage,
     pub bloom: bool,
+}
+
+impl StoredColumn {
+    /// Whether a file lists its rows by value.
+    pub fn has_order(&self) -> bool {
+        let Column { indexing, multi_value, .. } = &self.spec;
+        indexing.sorted || (indexing.range && self.storage == Storage::Words && !multi_value)
+    }
+
+    /// Rows are sorted only when they are sealed. Until then the sorted column has a range or an inverted index.
+    pub fn while_consuming(&self) -> Cow<'_, Self> {
+        let mut stored = Cow::Borrowed(self);
+        if self.spec.indexing.sorted {
+            let indexing = &mut stored.to_mut().spec.indexing;
+            indexing.range |= self.storage == Storage::Words;
+            indexing.inverted |= self.storage == Storage::Dictionary;
+        }
+        stored
+    }
 }
 
 /// The SQL in a table's merge rules, compiled. Each gives the type of the column that it is paired with.
@@ -150,7 +170,7 @@ fn choose_storage(spec: &Column, distinct: bool, random_access: bool) -> Storage
     let documents = matches!(spec.data_type, DataType::Json | DataType::Map);
     match spec.indexing.raw.or(documents.then_some(Codec::Lz4)) {
         _ if is_word(spec.data_type) => Storage::Words,
-        _ if spec.indexing.inverted => Storage::Dictionary,
+        _ if spec.indexing.inverted || (spec.indexing.sorted && !distinct) => Storage::Dictionary,
         _ if distinct || matches!(spec.data_type, DataType::BigDecimal { .. }) => Storage::Plain,
         None => Storage::Dictionary,
         Some(codec) if random_access || codec == Codec::None => Storage::Plain,

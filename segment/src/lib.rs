@@ -24,10 +24,12 @@ mod rollup;
 mod row_set;
 mod segment;
 mod snapshot;
+mod sorting;
+mod star_tree;
 
 use arrow::array::ArrayRef;
 
-pub use column::Column;
+pub use column::{Codes, Column};
 pub use compaction::{plan_blanking, plan_compaction};
 pub use error::{Result, SegmentError};
 pub use evolution::widen;
@@ -47,6 +49,7 @@ pub use rollup::plan_merge;
 pub use row_set::RowSet;
 pub use segment::{ColumnRef, Segment, SegmentBatches, SegmentId};
 pub use snapshot::{SegmentView, Snapshot};
+pub use star_tree::{Question, StarTreeRead, Summary, Totals};
 
 /// The unit of packing, of min/max pruning, of copy-on-write liveness and of row addresses.
 pub const PAGE_ROWS: usize = 4096;

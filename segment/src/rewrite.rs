@@ -6,19 +6,22 @@ use std::sync::Arc;
 use arrow::array::new_null_array;
 use arrow::compute::interleave;
 use gamay_spec::MergeLevel;
+use hashbrown::HashMap;
+use itertools::{Either, Itertools};
 
 use crate::PAGE_ROWS;
 use crate::cells::Cells;
 use crate::column::ColumnBuilder;
 use crate::error::Result;
-use crate::file::{Notes, write_segment};
+use crate::file::{FileWriter, Notes};
 use crate::group::Choice;
 use crate::layout::Layout;
-use crate::liveness::Liveness;
 use crate::rollup::Grouping;
 use crate::row_set::RowSet;
 use crate::segment::{Segment, SegmentBuilder, SegmentId};
 use crate::snapshot::SegmentView;
+use crate::sorting::Sorting;
+use crate::star_tree::{self, Home, Tree};
 
 /// A consuming segment of this size is worth a file of its own.
 const LARGE_ROWS: usize = 50_000;
@@ -28,8 +31,10 @@ pub struct Rewrite {
     inputs: Vec<(Arc<Segment>, RowSet)>,
     /// The columns of the only input, if all its rows stay, so that nothing is built twice.
     built: Option<Vec<ColumnBuilder>>,
-    /// For each input, its tombstones, and those of them that lose their values.
-    tombstones: Vec<(Liveness, RowSet)>,
+    /// The inputs with their winners when the rewrite was planned. A merge has none, as all its rows are live.
+    views: Vec<SegmentView>,
+    /// For each of `views`, the tombstones that lose their values.
+    blanks: Vec<RowSet>,
     /// For a merge, its level and the inputs that it takes every row of. The others stay, without the rows it takes.
     merge: Option<(MergeLevel, Vec<SegmentId>)>,
 }
@@ -37,8 +42,9 @@ pub struct Rewrite {
 impl Rewrite {
     pub(crate) fn of_winners(layout: &Arc<Layout>, views: &[&SegmentView]) -> Self {
         let inputs = views.iter().map(|view| (view.segment.clone(), view.winners())).collect();
-        let tombstones = views.iter().map(|view| (view.tombstones.clone(), RowSet::empty(view.segment.rows())));
-        Self { layout: layout.clone(), inputs, built: None, tombstones: tombstones.collect(), merge: None }
+        let blanks = views.iter().map(|view| RowSet::empty(view.segment.rows())).collect();
+        let views = views.iter().copied().cloned().collect();
+        Self { layout: layout.clone(), inputs, built: None, views, blanks, merge: None }
     }
 
     /// Writes a segment again as the layout now says, without its superseded rows.
@@ -55,7 +61,7 @@ impl Rewrite {
 
     /// The tombstones that `choice` picks keep only their key, versions and time.
     pub fn blank(&mut self, choice: &Choice) -> Result<()> {
-        for ((segment, _), (tombstones, blank)) in self.inputs.iter().zip(&mut self.tombstones) {
+        for (SegmentView { segment, tombstones, .. }, blank) in self.views.iter().zip(&mut self.blanks) {
             if tombstones.count() > 0 {
                 let mut rows = tombstones.to_row_set(segment.rows());
                 choice(segment, &mut rows)?;
@@ -78,7 +84,7 @@ impl Rewrite {
                 Some(at) => rewrites.push(Self {
                     inputs: vec![(view.segment.clone(), RowSet::full(rows))],
                     built: Some(builders.swap_remove(at).columns),
-                    ..Self::of_winners(layout, &[])
+                    ..Self::of_winners(layout, &[view])
                 }),
                 None => merged.push(view),
             }
@@ -89,38 +95,68 @@ impl Rewrite {
 
     /// After a failure it can be called again.
     pub fn write(&mut self, out: &mut dyn Write) -> Result<Rewritten> {
-        let mut built = self.built.take().map(Vec::into_iter);
-        let grouping =
-            self.merge.as_ref().map(|(level, _)| Grouping::new(&self.layout, &self.inputs, level)).transpose()?;
+        let (built, layout, table) = (self.built.take(), &self.layout, &self.layout.table);
+        let grouping = self.merge.as_ref().map(|(level, _)| Grouping::new(layout, &self.inputs, level)).transpose()?;
         let rows =
             grouping.as_ref().map_or_else(|| self.inputs.iter().map(|(_, kept)| kept.count()).sum(), |it| it.count);
-        let columns = self.layout.columns.iter().enumerate().map(|(at, stored)| {
-            if let Some(builder) = built.as_mut().and_then(Iterator::next) {
-                return Ok((stored, builder));
+        let build = |at: usize, sorting: Option<&Sorting>| -> Result<ColumnBuilder> {
+            let source = |give: &mut dyn FnMut(Cells) -> Result<()>| match &grouping {
+                Some(grouping) => grouping.read_column(at, give),
+                None => self.copy_column(at, give),
+            };
+            let mut builder = ColumnBuilder::new(&layout.columns[at]);
+            match sorting {
+                Some(sorting) => sorting.append(layout.columns[at].spec.data_type, &source, &mut builder)?,
+                None => source(&mut |cells| {
+                    builder.append(&cells);
+                    Ok(())
+                })?,
             }
-            let mut builder = ColumnBuilder::new(stored);
-            match &grouping {
-                Some(grouping) => grouping.append_column(at, &mut builder)?,
-                None => self.copy_column(at, &mut builder)?,
+            Ok(builder)
+        };
+        let sorted_column = table.sorted_column();
+        let sorting =
+            sorted_column.map(|at| build(at, None)).transpose()?.and_then(|by| Sorting::by(&by.freeze(), rows));
+        let mut built = built.filter(|_| sorting.is_none()).into_iter().flatten();
+        let (mut file, mut in_trees) = (FileWriter::new(rows, self.notes(), out)?, HashMap::new());
+        for (at, stored) in layout.columns.iter().enumerate() {
+            // The sorted column has other indexes while it is consuming.
+            let reused = built.next().filter(|_| Some(at) != sorted_column);
+            let builder = reused.map_or_else(|| build(at, sorting.as_ref()), Ok)?;
+            if table.star_trees.iter().flat_map(star_tree::columns_of).contains(&at) {
+                in_trees.insert(at, builder.freeze());
             }
-            Ok((stored, builder))
-        });
-        write_segment(rows, self.notes(), columns, out)?;
+            file.column(stored, builder)?;
+        }
         let taken = self.inputs.iter().map(|(segment, rows)| (segment.id(), rows.clone())).collect();
-        Ok(match &self.merge {
+        let rewritten = match &self.merge {
             Some((_, emptied)) => {
-                Rewritten { kept: emptied.iter().map(|&id| (id, RowSet::empty(0))).collect(), merged: taken }
+                let kept = emptied.iter().map(|&id| (id, RowSet::empty(0))).collect();
+                Rewritten { kept, merged: taken, sorted: None }
             }
-            None => Rewritten { kept: taken, merged: Vec::new() },
-        })
+            None => Rewritten::of_kept(taken, sorting.as_ref()),
+        };
+        for spec in &table.star_trees {
+            let tree = Tree::build(spec, table, |at| &in_trees[&at], self.live_rows(&rewritten, rows), Home::File);
+            file.shared(star_tree::section_name(spec, table), |out| tree.write(out))?;
+        }
+        file.finish().map(|()| rewritten)
     }
 
-    fn copy_column(&self, at: usize, builder: &mut ColumnBuilder) -> Result<()> {
+    /// Which of the new `rows` were live when the rewrite was planned.
+    fn live_rows(&self, rewritten: &Rewritten, rows: usize) -> RowSet {
+        if self.merge.is_some() {
+            return RowSet::full(rows);
+        }
+        let each = rewritten.moves().zip(&self.views);
+        RowSet::of(rows, each.flat_map(|((_, moves), view)| moves.filter(|it| view.live.contains(it.0)).map(|it| it.1)))
+    }
+
+    fn copy_column(&self, at: usize, give: &mut dyn FnMut(Cells) -> Result<()>) -> Result<()> {
         let spec = &self.layout.columns[at].spec;
         let may_blank = !self.layout.decides_winners(at) && self.layout.table.time_column != Some(at);
         for (input, (segment, kept)) in self.inputs.iter().enumerate() {
-            let blank =
-                self.tombstones.get(input).map(|(_, blank)| blank).filter(|blank| may_blank && !blank.is_empty());
+            let blank = self.blanks.get(input).filter(|blank| may_blank && !blank.is_empty());
             segment.column(at)?.for_each_batch(kept, |rows, mut cells| {
                 if let Some(blank) = blank {
                     let pick = |(at, &row)| if blank.contains(row) { (1, 0) } else { (0, at) };
@@ -128,8 +164,7 @@ impl Rewrite {
                     let picks: Vec<_> = rows.iter().enumerate().map(pick).collect();
                     cells = Cells::from_arrow(&interleave(&[&values, &null], &picks)?)?;
                 }
-                builder.append(&cells);
-                Ok(())
+                give(cells)
             })?;
         }
         Ok(())
@@ -141,18 +176,31 @@ impl Rewrite {
             (None, [(only, _)]) => only.notes().merged_bucket_ms,
             (None, _) => 0,
         };
-        Notes { merged_bucket_ms, blank_rows: self.tombstones.iter().map(|(_, blank)| blank.count()).sum() }
+        Notes { merged_bucket_ms, blank_rows: self.blanks.iter().map(RowSet::count).sum() }
     }
 }
 
-/// Where the rows of a rewrite went: those kept from each input follow each other in the new segment.
+/// Where the rows of a rewrite went: those kept from each input follow each other in the new segment, unless
+/// it is sorted.
 pub struct Rewritten {
     kept: Vec<(SegmentId, RowSet)>,
     /// The rows that a merge made its own from, all of which are live.
     merged: Vec<(SegmentId, RowSet)>,
+    /// Where sorting moved rows: for each input, its kept rows with their new numbers, by which they ascend.
+    sorted: Option<Vec<Vec<(u32, u32)>>>,
 }
 
 impl Rewritten {
+    fn of_kept(kept: Vec<(SegmentId, RowSet)>, sorting: Option<&Sorting>) -> Self {
+        let mut rewritten = Self { kept, merged: Vec::new(), sorted: None };
+        rewritten.sorted = sorting.map(|Sorting { places }| {
+            let moved = |(from, unsorted): (u32, u32)| (from, places[unsorted as usize]);
+            let each = rewritten.moves().map(|(_, moves)| moves.map(moved).sorted_unstable_by_key(|&(_, to)| to));
+            each.map(Vec::from_iter).collect()
+        });
+        rewritten
+    }
+
     pub fn replaces(&self, segment: SegmentId) -> bool {
         self.kept.iter().any(|(input, _)| *input == segment)
     }
@@ -166,11 +214,15 @@ impl Rewritten {
         }
     }
 
-    /// For each input, its kept rows paired with their new numbers.
+    /// For each input, its kept rows paired with their new numbers, which ascend.
     pub(crate) fn moves(&self) -> impl Iterator<Item = (SegmentId, impl Iterator<Item = (u32, u32)>)> {
-        self.kept.iter().scan(0, |next, (input, kept)| {
+        self.kept.iter().enumerate().scan(0, |next, (at, (input, kept))| {
             let first = std::mem::replace(next, *next + kept.count() as u32);
-            Some((*input, kept.batches().flatten().zip(first..)))
+            let moves = match &self.sorted {
+                Some(sorted) => Either::Left(sorted[at].iter().copied()),
+                None => Either::Right(kept.batches().flatten().zip(first..)),
+            };
+            Some((*input, moves))
         })
     }
 

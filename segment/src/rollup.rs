@@ -11,7 +11,6 @@ use hashbrown::HashMap;
 use itertools::Itertools;
 
 use crate::cells::Cells;
-use crate::column::ColumnBuilder;
 use crate::error::{Result, SegmentError};
 use crate::group::combine;
 use crate::layout::Layout;
@@ -121,7 +120,7 @@ impl<'a> Grouping<'a> {
         })
     }
 
-    pub fn append_column(&self, at: usize, builder: &mut ColumnBuilder) -> Result<()> {
+    pub fn read_column(&self, at: usize, give: &mut dyn FnMut(Cells) -> Result<()>) -> Result<()> {
         if let Some(strategy) = self.level.aggregates.as_ref().and_then(|aggregates| aggregates[at].as_ref()) {
             let failed = |cause: SegmentError| SegmentError::Rollup {
                 column: self.layout.table.columns[at].name.clone(),
@@ -133,8 +132,7 @@ impl<'a> Grouping<'a> {
                 Ok(())
             })?;
             let values = concat(&batches.iter().map(AsRef::as_ref).collect_vec())?;
-            builder.append(&Cells::from_arrow(&self.aggregate(at, strategy, values).map_err(failed)?)?);
-            return Ok(());
+            return give(Cells::from_arrow(&self.aggregate(at, strategy, values).map_err(failed)?)?);
         }
         let (mut groups, mut next) = (self.group_of_row.iter(), 0);
         self.for_each_batch(at, |batch| {
@@ -142,7 +140,7 @@ impl<'a> Grouping<'a> {
             let firsts = (0..batch.len() as u32).zip(&mut groups).filter(|(_, group)| is_first(**group));
             let firsts = UInt32Array::from_iter_values(firsts.map(|(row, _)| row));
             if !firsts.is_empty() {
-                builder.append(&Cells::from_arrow(&take(&batch, &firsts, None)?)?);
+                give(Cells::from_arrow(&take(&batch, &firsts, None)?)?)?;
             }
             Ok(())
         })

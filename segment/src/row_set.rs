@@ -70,6 +70,15 @@ impl RowSet {
         self.trim();
     }
 
+    /// Rows past the capacity are left out.
+    pub(crate) fn add_range(&mut self, rows: std::ops::Range<usize>) {
+        let below = |row: usize, word: usize| !u64::MAX.unbounded_shl(row.saturating_sub(word * 64).min(64) as u32);
+        for (at, word) in self.words.iter_mut().enumerate().take(rows.end.div_ceil(64)).skip(rows.start / 64) {
+            *word |= below(rows.end, at) & !below(rows.start, at);
+        }
+        self.trim();
+    }
+
     /// Adds the rows of a little-endian bitmap that starts at row `first`, a multiple of 64.
     pub(crate) fn add_bitmap(&mut self, first: usize, bitmap: &[u8]) {
         let words = self.words.iter_mut().skip(first / 64);

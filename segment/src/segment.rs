@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::file::{FileSource, Notes, SegmentFile};
 use crate::layout::Layout;
 use crate::row_set::RowSet;
+use crate::star_tree::TreeSlot;
 
 /// Unique within the process. A consuming segment keeps its id as it grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -70,6 +71,8 @@ pub struct Segment {
     layout: Arc<Layout>,
     columns: Columns,
     time_span: OnceLock<TimeSpan>,
+    /// One for each of the table's star-trees.
+    pub(crate) trees: Arc<[TreeSlot]>,
 }
 
 impl Segment {
@@ -81,6 +84,7 @@ impl Segment {
             id: SegmentId::next(),
             name: name.into(),
             rows: file.rows,
+            trees: TreeSlot::for_table(&layout.table),
             layout,
             columns: Columns::Sealed { file, slots },
             time_span: OnceLock::new(),
@@ -140,6 +144,11 @@ impl Segment {
             Columns::Consuming { column_bytes, .. } => Some(vec![("consuming".to_owned(), column_bytes[at] as u64)]),
             Columns::Sealed { file, .. } => file.sizes_of(&self.layout.columns[at].spec.name),
         }
+    }
+
+    /// The bytes that star-trees take in the file.
+    pub fn star_tree_bytes(&self) -> u64 {
+        self.file().map_or(0, |file| file.shared.iter().map(|section| section.bytes).sum())
     }
 
     /// By its place in the table's schema. This may block, to fetch it.
@@ -219,16 +228,19 @@ pub(crate) struct SegmentBuilder {
     pub heap_bytes: usize,
     layout: Arc<Layout>,
     pub columns: Vec<ColumnBuilder>,
+    trees: Arc<[TreeSlot]>,
 }
 
 impl SegmentBuilder {
     pub fn new(layout: Arc<Layout>, source: &dyn std::fmt::Display) -> Self {
-        let (id, columns) = (SegmentId::next(), layout.columns.iter().map(ColumnBuilder::new).collect());
+        let id = SegmentId::next();
+        let columns = layout.columns.iter().map(|stored| ColumnBuilder::new(&stored.while_consuming())).collect();
         Self {
             id,
             name: format!("{}__{source}__consuming-{}", layout.segment_prefix, id.0).into(),
             rows: 0,
             heap_bytes: 0,
+            trees: TreeSlot::for_table(&layout.table),
             layout,
             columns,
         }
@@ -252,6 +264,7 @@ impl SegmentBuilder {
             layout: self.layout.clone(),
             columns,
             time_span: OnceLock::new(),
+            trees: self.trees.clone(),
         })
     }
 }

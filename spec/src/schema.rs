@@ -160,6 +160,10 @@ pub struct Indexing {
     pub fst: bool,
     /// The resolution of an H3 index.
     pub h3: Option<u8>,
+    /// Files hold their rows in the order of this column. A table has one such column at most.
+    pub sorted: bool,
+    /// The widths in milliseconds of the timestamp index's buckets, ascending.
+    pub time_buckets: Vec<i64>,
     /// Index kinds that the config asks for and Gamay does not build yet.
     pub pending: Vec<&'static str>,
 }

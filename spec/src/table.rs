@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Column, Ignored, Lifecycle, Placement, Stream};
+use crate::{Column, Ignored, Lifecycle, Placement, StarTree, Stream};
 
 /// Columns are named by their place in [`Table::columns`].
 #[derive(Clone, Debug)]
@@ -26,8 +26,7 @@ pub struct Table {
     pub placement: Placement,
     pub query_timeout: Option<Duration>,
     pub max_queries_per_second: Option<f64>,
-    /// The config asks for a star-tree index.
-    pub has_star_tree: bool,
+    pub star_trees: Vec<StarTree>,
     /// The config's keys that have no effect.
     pub ignored: Vec<Ignored>,
 }
@@ -38,12 +37,16 @@ impl Table {
         format!("{}_{}", self.name, self.table_type)
     }
 
+    pub fn sorted_column(&self) -> Option<usize> {
+        self.columns.iter().position(|column| column.indexing.sorted)
+    }
+
     /// The indexes that the config asks for and that are not built.
     pub fn pending_indexes(&self) -> Vec<PendingIndex> {
         let of_columns = self.columns.iter().flat_map(|column| {
             column.indexing.pending.iter().map(|kind| PendingIndex { kind, column: Some(column.name.clone()) })
         });
-        of_columns.chain(self.has_star_tree.then_some(PendingIndex { kind: "star-tree", column: None })).collect()
+        of_columns.collect()
     }
 }
 

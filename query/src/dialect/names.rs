@@ -12,9 +12,10 @@ use datafusion::sql::sqlparser::ast::{
     WildcardAdditionalOptions,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
+use gamay_spec::split_truncated_name;
 use itertools::Itertools;
 
-use super::syntax::{Flow, arguments, constraint, is_named, last_part, take, text, visit};
+use super::syntax::{Flow, arguments, call, constraint, is_named, last_part, take, text, visit};
 use crate::scan::VIRTUAL_COLUMNS;
 use crate::{ErrorCode, QueryError};
 
@@ -111,6 +112,22 @@ impl Names {
         }
     }
 
+    /// What a name such as `$ts$DAY` stands for, unless a column is called that.
+    fn truncation(&self, expr: &Expr) -> Option<Expr> {
+        let (name, table) = match expr {
+            Expr::Identifier(name) => (name, &[][..]),
+            Expr::CompoundIdentifier(parts) => parts.split_last()?,
+            _ => return None,
+        };
+        let (time, unit) = split_truncated_name(&name.value).filter(|_| self.column(&name.value).is_none())?;
+        let time = Ident::with_span(name.span, self.column(time)?);
+        let time = match table {
+            [] => Expr::Identifier(time),
+            table => Expr::CompoundIdentifier([table, &[time]].concat()),
+        };
+        Some(call("timestamptrunc", [text(unit.to_ascii_lowercase()), time]))
+    }
+
     /// `a.b` is the column of that name if there is one, and otherwise column `b` of table `a`.
     fn spell_compound(&mut self, parts: &[Ident]) -> Expr {
         let mut whole = Ident::with_span(parts[0].span, parts.iter().map(|part| &part.value).join("."));
@@ -181,6 +198,9 @@ impl VisitorMut for Names {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         while let Some(inner) = redundant_wrapper(expr) {
             *expr = take(inner);
+        }
+        if let Some(truncation) = self.truncation(expr) {
+            *expr = truncation;
         }
         match expr {
             Expr::Identifier(name) => self.spell(name),

@@ -249,6 +249,11 @@ impl Dialect for Pinot {
         letter.is_alphanumeric() || letter == '_' || letter == '$'
     }
 
+    /// Otherwise the `$ts$` of `$ts$DAY` would open a string.
+    fn supports_dollar_placeholder(&self) -> bool {
+        true
+    }
+
     /// Takes literals and plain names at once. The parser would first try each as a type name, and fail slowly.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         match (&parser.peek_token_ref().token, &parser.peek_nth_token_ref(1).token) {

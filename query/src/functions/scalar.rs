@@ -214,7 +214,11 @@ impl ScalarUDFImpl for Scalar {
     fn preimage(&self, args: &[Expr], result: &Expr, context: &SimplifyContext) -> Result<PreimageResult> {
         let find = || {
             let (preimage, time) = (self.preimage.as_ref()?, self.time_argument(args.len())?);
-            let ScalarValue::Int64(Some(result)) = result.as_literal()? else { return None };
+            let (ScalarValue::Int64(Some(result)) | ScalarValue::TimestampMillisecond(Some(result), None)) =
+                result.as_literal()?
+            else {
+                return None;
+            };
             let is_known =
                 |(index, arg): (usize, &Expr)| index == time || arg.as_literal().is_some_and(|v| !v.is_null());
             args.iter().enumerate().all(is_known).then_some(())?;

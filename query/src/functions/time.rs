@@ -25,6 +25,7 @@ pub(super) fn functions(meanings: Meanings) -> Vec<Scalar> {
         scalar("now", &[], instant(), |call| call.rows(|_| call.now())).reads_clock(),
         scalar("ago", &[Setting], Int64, ago).reads_clock(),
         scalar("dateTrunc", &[Setting, Time], Int64, date_trunc).optional(&[Setting; 3]).monotone(truncated_to),
+        scalar("timestampTrunc", &[Setting, Time], TIMESTAMP, date_trunc).monotone(truncated_to),
         scalar("dateTimeConvert", &[Any, Setting, Setting, Setting], Returns::Depends(converted_type), convert_format)
             .optional(&[Setting]),
         scalar("timeConvert", &[Time, Setting, Setting], Int64, |call| {
@@ -113,10 +114,13 @@ fn date_trunc(call: &Call) -> Result<ArrayRef> {
     }
 }
 
-/// The times that a two-argument `dateTrunc` cuts to `start`.
+/// The times that a two-argument `dateTrunc` cuts to `start`. If there are none, it is the empty range where they
+/// would be, which comparisons with `start` need too.
 fn truncated_to(settings: &Settings, start: i64) -> Option<Range<i64>> {
     let span: Span = settings.parse(0).ok().filter(|_| settings.get(2).is_none())?;
-    (span.floor(start, Zone::UTC)? == start).then_some(start..span.add(start, 1)?)
+    let floor = span.floor(start, Zone::UTC)?;
+    let end = span.add(floor, 1)?;
+    Some(if floor == start { start..end } else { end..end })
 }
 
 fn converted_type(_: &[DataType], settings: &Settings) -> Result<DataType> {

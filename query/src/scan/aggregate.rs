@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::compute::{SortOptions, filter};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
@@ -15,11 +15,14 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column, Literal};
 use datafusion::physical_plan::PhysicalExpr;
 use gamay_segment::{RowSet, Segment};
+use gamay_spec::Dimension;
 use itertools::Itertools;
 
 use super::grouping::Grouping;
 use super::predicate::keeps_order;
 use super::reader::{Projected, Selection, batch_of};
+use super::star_tree::StarTreePlan;
+use super::time_buckets::indexed_buckets;
 use super::top::{Leaders, TopN};
 use super::{add, from_segment};
 
@@ -45,11 +48,15 @@ pub(super) struct Aggregation {
     aggregates: Vec<Aggregate>,
     /// One for each aggregate, or none at all.
     shortcuts: Vec<Shortcut>,
+    /// The key columns that a timestamp index groups, with their names.
+    buckets: Vec<(Dimension, String)>,
+    star_tree: Option<Arc<StarTreePlan>>,
 }
 
 impl Aggregation {
     /// The expressions are written over `input`, whose columns are at `places` in the table's schema.
     pub fn new(
+        selection: &Selection,
         keys: &[Arc<dyn PhysicalExpr>],
         aggregates: Vec<Aggregate>,
         input: &Schema,
@@ -59,8 +66,13 @@ impl Aggregation {
             aggregates.iter().flat_map(|each| each.function.expressions().into_iter().chain(each.filter.clone()));
         let arguments = Projected::new(&arguments.collect_vec(), input, |column| places[column])?;
         let shortcuts = aggregates.iter().map(|aggregate| aggregate.shortcut(input, places)).collect::<Option<_>>();
-        let shortcuts = shortcuts.filter(|_| keys.is_empty()).unwrap_or_default();
-        Ok(Self { keys: Projected::new(keys, input, |column| places[column])?, arguments, aggregates, shortcuts })
+        let shortcuts: Vec<_> = shortcuts.filter(|_| keys.is_empty()).unwrap_or_default();
+        let is_instant = !shortcuts.is_empty() && selection.conditions.is_empty();
+        let star_tree =
+            StarTreePlan::new(selection, keys, &aggregates, input, places).filter(|_| !is_instant).map(Arc::new);
+        let (buckets, keys) =
+            (indexed_buckets(&selection.table, keys, places), Projected::new(keys, input, |column| places[column])?);
+        Ok(Self { keys, arguments, aggregates, shortcuts, buckets, star_tree })
     }
 
     pub fn columns(&self) -> impl Iterator<Item = usize> {
@@ -68,11 +80,13 @@ impl Aggregation {
     }
 
     /// Splits evaluated `arguments` into each aggregate's values and filter.
-    fn split<'a>(&'a self, mut arrays: &'a [ArrayRef]) -> impl Iterator<Item = (&'a [ArrayRef], Option<&'a ArrayRef>)> {
-        self.aggregates.iter().map(move |aggregate| {
-            let values = arrays.split_off(..aggregate.function.expressions().len()).unwrap_or_default();
-            (values, aggregate.filter.as_ref().and_then(|_| arrays.split_off_first()))
-        })
+    fn split(&self, arrays: Vec<ArrayRef>) -> Vec<(usize, Input)> {
+        let mut arrays = arrays.into_iter();
+        let input = |aggregate: &Aggregate| {
+            let values = arrays.by_ref().take(aggregate.function.expressions().len()).collect();
+            Input::Values(values, aggregate.filter.as_ref().and_then(|_| arrays.next()))
+        };
+        self.aggregates.iter().map(input).enumerate().collect()
     }
 }
 
@@ -80,30 +94,50 @@ impl fmt::Display for Aggregation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self.aggregates.iter().map(|aggregate| aggregate.function.name());
         write!(f, "group_by=[{}], aggregate=[{}]", self.keys.expressions.iter().format(", "), names.format(", "))?;
-        f.write_str(if self.shortcuts.is_empty() { "" } else { " from bitmaps and page bounds" })
+        self.buckets.iter().try_for_each(|(_, name)| write!(f, " by timestamp_index({name})"))?;
+        match &self.star_tree {
+            Some(star_tree) => write!(f, " from {star_tree}"),
+            None => f.write_str(if self.shortcuts.is_empty() { "" } else { " from bitmaps and page bounds" }),
+        }
     }
 }
 
 impl Aggregate {
-    fn shortcut(&self, input: &Schema, places: &[usize]) -> Option<Shortcut> {
+    /// Whether it is `count(*)`, filtered or not.
+    pub fn counts_rows(&self) -> bool {
+        let is_constant = |argument: &Arc<dyn PhysicalExpr>| {
+            argument.downcast_ref::<Literal>().is_some_and(|constant| !constant.value().is_null())
+        };
+        (self.function.fun().name(), self.function.is_distinct()) == ("count", false)
+            && self.function.expressions().iter().all(is_constant)
+    }
+
+    /// The column of `input` that is its one argument, perhaps under a cast that keeps order, and the argument's type.
+    pub fn column_of_words(&self, input: &Schema) -> Option<(usize, DataType)> {
         let [argument] = &self.function.expressions()[..] else { return None };
+        let column = argument.downcast_ref::<CastExpr>().map_or(argument, CastExpr::expr).downcast_ref::<Column>()?;
+        let (stored, result) = (input.field(column.index()), argument.data_type(input).ok()?);
+        (super::fuse::has_words(stored) && keeps_order(stored.data_type(), &result)).then(|| (column.index(), result))
+    }
+
+    fn shortcut(&self, input: &Schema, places: &[usize]) -> Option<Shortcut> {
         let descending = match (self.function.fun().name(), &self.filter) {
-            ("count", None) if !self.function.is_distinct() => {
-                return argument
-                    .downcast_ref::<Literal>()
-                    .filter(|one| !one.value().is_null())
-                    .map(|_| Shortcut::Count);
-            }
+            (_, None) if self.counts_rows() => return Some(Shortcut::Count),
             ("min", None) => false,
             ("max", None) => true,
             _ => return None,
         };
-        let column = argument.downcast_ref::<CastExpr>().map_or(argument, CastExpr::expr).downcast_ref::<Column>()?;
-        let (stored, result) = (input.field(column.index()), argument.data_type(input).ok()?);
-        let options = SortOptions { descending, nulls_first: false };
-        let top = TopN { column: places[column.index()], options, count: 1, keeps_ties: false };
-        (super::fuse::has_words(stored) && keeps_order(stored.data_type(), &result)).then_some(Shortcut::Extreme(top))
+        let (column, options) =
+            (places[self.column_of_words(input)?.0], SortOptions { descending, nulls_first: false });
+        Some(Shortcut::Extreme(TopN { column, options, count: 1, keeps_ties: false }))
     }
+}
+
+/// What one aggregate is given for some rows.
+pub(super) enum Input {
+    /// Its arguments, and its filter.
+    Values(Vec<ArrayRef>, Option<ArrayRef>),
+    States(Vec<ArrayRef>),
 }
 
 enum Accumulators {
@@ -132,24 +166,40 @@ impl Aggregator {
         let accumulators = match aggregation.keys.expressions.len() {
             0 => Accumulators::Single(functions.map(|function| function.create_accumulator()).try_collect()?),
             keys => {
-                let grouping = Grouping::new(Arc::new(Schema::new(schema.fields()[..keys].to_vec())))?;
+                let buckets = aggregation.buckets.iter().map(|&(time, _)| time).collect();
+                let grouping = Grouping::new(Arc::new(Schema::new(schema.fields()[..keys].to_vec())), buckets)?;
                 Accumulators::Grouped(grouping, functions.map(groups_accumulator).try_collect()?)
             }
         };
         Ok(Self { aggregation, selection, schema, accumulators, memory })
     }
 
+    /// Takes what a star-tree holds of the segment at `place`, and gives the other rows that pass the filter.
+    pub fn rows_to_scan(&mut self, place: usize) -> Result<RowSet> {
+        match self.aggregation.star_tree.clone() {
+            Some(star_tree) => star_tree.aggregate(&self.selection.clone(), place, self),
+            None => self.selection.rows(place),
+        }
+    }
+
+    /// Comes before that many rows of `segment` are fed.
+    pub fn start_groups(&mut self, segment: &Segment, rows: usize) -> Result<()> {
+        let Accumulators::Grouped(grouping, _) = &mut self.accumulators else { return Ok(()) };
+        grouping.start_segment(&self.aggregation.keys, &self.selection, segment, rows)
+    }
+
     /// Returns whether the segment's rows must still be fed to [`Aggregator::update`].
     pub fn start_segment(&mut self, segment: &Segment, rows: &RowSet) -> Result<bool> {
+        let count = rows.count();
+        if count == 0 {
+            return Ok(false);
+        }
         let Self { aggregation, selection, .. } = self;
         let accumulators = match &mut self.accumulators {
-            Accumulators::Grouped(grouping, _) => {
-                return grouping.start_segment(&aggregation.keys, selection, segment, rows.count()).map(|()| true);
-            }
+            Accumulators::Grouped(..) => return self.start_groups(segment, count).map(|()| true),
             Accumulators::Single(_) if aggregation.shortcuts.is_empty() => return Ok(true),
             Accumulators::Single(accumulators) => accumulators,
         };
-        let count = rows.count();
         add(&selection.stats.num_docs_scanned, count);
         for (at, (accumulator, shortcut)) in accumulators.iter_mut().zip(&aggregation.shortcuts).enumerate() {
             match *shortcut {
@@ -167,25 +217,36 @@ impl Aggregator {
 
     /// Returns whether the rest of the segment can change the result.
     pub fn update(&mut self, segment: &Segment, rows: &[u32]) -> Result<bool> {
-        let Self { aggregation, selection, .. } = self;
-        let arguments = aggregation.arguments.evaluate_all(selection, segment, rows)?;
-        match &mut self.accumulators {
-            Accumulators::Single(accumulators) => {
-                for (accumulator, (values, wanted)) in accumulators.iter_mut().zip(aggregation.split(&arguments)) {
-                    let keep = |values: &ArrayRef| {
-                        wanted.map_or(Ok(values.clone()), |wanted| filter(values, wanted.as_boolean()))
-                    };
-                    accumulator.update_batch(&values.iter().map(keep).collect::<Result<Vec<_>, _>>()?)?;
-                }
-                Ok(true)
-            }
+        let arguments = self.aggregation.arguments.evaluate_all(&self.selection, segment, rows)?;
+        self.feed(segment, rows, self.aggregation.split(arguments))?;
+        Ok(match &self.accumulators {
+            Accumulators::Single(_) => true,
             Accumulators::Grouped(grouping, accumulators) => {
-                grouping.assign(&aggregation.keys, selection, segment, rows)?;
-                for (accumulator, (values, wanted)) in accumulators.iter_mut().zip(aggregation.split(&arguments)) {
-                    let wanted = wanted.map(AsArray::as_boolean);
-                    accumulator.update_batch(values, &grouping.numbers, wanted, grouping.len())?;
+                !accumulators.is_empty() || !grouping.has_seen_every_code()
+            }
+        })
+    }
+
+    /// Gives aggregates, by their places, their inputs for `rows`. Each must get at least one.
+    pub fn feed(&mut self, segment: &Segment, rows: &[u32], inputs: Vec<(usize, Input)>) -> Result<()> {
+        match &mut self.accumulators {
+            Accumulators::Single(accumulators) => inputs.into_iter().try_for_each(|(at, input)| match input {
+                Input::Values(values, None) => accumulators[at].update_batch(&values),
+                Input::Values(values, Some(wanted)) => {
+                    let kept = values.iter().map(|values| filter(values, wanted.as_boolean()));
+                    accumulators[at].update_batch(&kept.collect::<Result<Vec<_>, _>>()?)
                 }
-                Ok(!accumulators.is_empty() || !grouping.has_seen_every_code())
+                Input::States(states) => accumulators[at].merge_batch(&states),
+            }),
+            Accumulators::Grouped(grouping, accumulators) => {
+                grouping.assign(&self.aggregation.keys, &self.selection, segment, rows)?;
+                let (groups, count) = (&grouping.numbers, grouping.len());
+                inputs.into_iter().try_for_each(|(at, input)| match input {
+                    Input::Values(values, wanted) => {
+                        accumulators[at].update_batch(&values, groups, wanted.as_ref().map(AsArray::as_boolean), count)
+                    }
+                    Input::States(states) => accumulators[at].merge_batch(&states, groups, count),
+                })
             }
         }
     }

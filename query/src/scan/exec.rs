@@ -230,14 +230,18 @@ impl Worker {
             add(&selection.stats.num_segments_pruned_by_limit, 1);
             return Ok(Step::Busy);
         }
-        let mut rows = selection.rows(place)?;
+        let mut rows = match &mut self.aggregator {
+            Some(aggregator) => aggregator.rows_to_scan(place)?,
+            None => selection.rows(place)?,
+        };
         if let Some((leaders, column)) = ranked {
             rows = leaders.contenders(&column, &rows);
         }
         if self.aggregator.as_mut().map_or(Ok(true), |aggregator| aggregator.start_segment(segment, &rows))? {
             self.current = Some((segment.clone(), SegmentBatches::new(rows)));
         }
-        Ok(Step::Busy)
+        let states = self.aggregator.as_mut().map(Aggregator::overflow).transpose()?;
+        Ok(states.flatten().map_or(Step::Busy, Step::Batch))
     }
 }
 

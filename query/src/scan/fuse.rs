@@ -78,7 +78,8 @@ fn aggregated(
     if keys.iter().any(is_volatile) || aggregates.iter().any(|aggregate| !aggregate.function.order_bys().is_empty()) {
         return Ok(None);
     }
-    let output = Output::States(Arc::new(Aggregation::new(keys, aggregates, &scan.schema(), columns)?));
+    let output =
+        Output::States(Arc::new(Aggregation::new(&scan.selection, keys, aggregates, &scan.schema(), columns)?));
     Ok(Some(Arc::new(ScanExec::new(scan.selection.clone(), schema, output, scan.threads))))
 }
 

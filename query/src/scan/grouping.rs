@@ -9,6 +9,7 @@ use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use gamay_segment::{Column, Segment};
+use gamay_spec::Dimension;
 use itertools::Itertools;
 
 use super::reader::{Projected, Selection};
@@ -22,22 +23,27 @@ const MOST_CODES: usize = 4 << 20;
 struct CodeSpace {
     first: i64,
     count: i64,
+    /// Of the time buckets that they stand for, or 1.
+    width: i64,
     /// They mean the same in every segment.
     is_shared: bool,
 }
 
 impl CodeSpace {
-    fn of(column: &Column) -> Option<Self> {
-        let ((min, max), is_shared) = (column.code_bounds()?, column.word_bounds(None).is_some());
+    fn of(column: &Column, width: i64) -> Option<Self> {
+        let codes = column.codes(width)?;
+        let ((min, max), is_shared) = (codes.bounds(), column.word_bounds(None).is_some());
         // Rounded outwards, so that segments with about the same values get the same space.
         let spare = if is_shared { (1 << (max.checked_sub(min)? / 8).max(1).ilog2()) - 1 } else { 0 };
         let (first, last) = (min & !spare, (max | spare).checked_add(column.has_nulls().into())?);
-        Some(Self { first, count: last.checked_sub(first)?.checked_add(1)?, is_shared })
+        Some(Self { first, count: last.checked_sub(first)?.checked_add(1)?, width: codes.width, is_shared })
     }
 }
 
 pub(super) struct Grouping {
     groups: Box<dyn GroupValues>,
+    /// The key columns of which only a time bucket matters.
+    buckets: Vec<Dimension>,
     /// For each key column, with whether it has NULLs.
     spaces: Vec<(CodeSpace, bool)>,
     /// For the current segment, each combination of codes with its group. Empty where codes cannot be used.
@@ -48,9 +54,9 @@ pub(super) struct Grouping {
 }
 
 impl Grouping {
-    pub fn new(key_schema: SchemaRef) -> Result<Self> {
+    pub fn new(key_schema: SchemaRef, buckets: Vec<Dimension>) -> Result<Self> {
         let groups = new_group_values(key_schema, &GroupOrdering::None)?;
-        Ok(Self { groups, spaces: Vec::new(), group_of_code: Vec::new(), unseen: 0, numbers: Vec::new() })
+        Ok(Self { groups, buckets, spaces: Vec::new(), group_of_code: Vec::new(), unseen: 0, numbers: Vec::new() })
     }
 
     pub fn len(&self) -> usize {
@@ -75,8 +81,9 @@ impl Grouping {
     ) -> Result<()> {
         let mut spaces = Vec::new();
         for &column in keys.columns.iter().filter(|&&column| column < selection.table.columns.len()) {
+            let width = self.buckets.iter().find(|time| time.column == column).map_or(1, |time| time.width);
             let column = segment.column(column).map_err(from_segment)?;
-            spaces.extend(CodeSpace::of(&column).map(|space| (space, column.has_nulls())));
+            spaces.extend(CodeSpace::of(&column, width).map(|space| (space, column.has_nulls())));
         }
         if spaces == self.spaces && spaces.iter().all(|(space, _)| space.is_shared) && !self.group_of_code.is_empty() {
             return Ok(());
@@ -94,9 +101,9 @@ impl Grouping {
             return self.assign_by_value(&keys.evaluate_all(selection, segment, rows)?);
         }
         let mut codes = Vec::new();
-        for (&column, &(CodeSpace { first, count, .. }, _)) in keys.columns.iter().zip(&self.spaces) {
-            let own =
-                segment.column(column).map_err(from_segment)?.codes(rows, first + (count - 1)).unwrap_or_default();
+        for (&column, &(CodeSpace { first, count, width, .. }, _)) in keys.columns.iter().zip(&self.spaces) {
+            let column = segment.column(column).map_err(from_segment)?;
+            let own = column.codes(width).map(|codes| codes.of(rows, first + (count - 1))).unwrap_or_default();
             if codes.is_empty() {
                 codes = own;
                 if first != 0 {

@@ -11,7 +11,9 @@ mod json_match;
 mod predicate;
 mod reader;
 mod search;
+mod star_tree;
 mod table;
+mod time_buckets;
 mod top;
 
 use std::sync::Arc;

@@ -116,6 +116,10 @@ impl Translator<'_> {
             "between" => ValueTest::between(Included(&first), Included(&last))?,
             _ => return None,
         };
+        // Only a sorted column gains from it, and an expression is as quick on any other.
+        if matches!(test, ValueTest::Within(..)) && !self.table.columns[column].indexing.sorted {
+            return None;
+        }
         Some(Filter::Values { column, test, negated: negated != inverts })
     }
 

@@ -64,7 +64,7 @@ impl Selection {
     }
 
     pub fn rows(&self, place: usize) -> Result<RowSet> {
-        let (view, stats) = (&self.snapshot.segments[place], &self.stats);
+        let view = &self.snapshot.segments[place];
         let narrow = |mut rows| self.filter.narrow(&view.segment, &mut rows).map(|scanned| (rows, scanned));
         let selected = match &self.key_rows {
             Some(rows) => {
@@ -74,13 +74,17 @@ impl Selection {
             None => self.filter.select(view),
         };
         let (rows, scanned) = selected.map_err(from_segment)?;
-        let (consuming, matched) = (usize::from(!view.segment.is_sealed()), usize::from(!rows.is_empty()));
+        self.note_processed(place, !rows.is_empty(), scanned);
+        Ok(rows)
+    }
+
+    pub fn note_processed(&self, place: usize, matched: bool, scanned: u64) {
+        let (consuming, matched, stats) = (usize::from(!self.segment(place).is_sealed()), matched.into(), &self.stats);
         add(&stats.num_entries_scanned_in_filter, scanned as usize);
         add(&stats.num_segments_processed, 1);
         add(&stats.num_segments_matched, matched);
         add(&stats.num_consuming_segments_processed, consuming);
         add(&stats.num_consuming_segments_matched, consuming * matched);
-        Ok(rows)
     }
 
     /// `columns` are places in the table's schema, virtual columns included.
@@ -115,6 +119,7 @@ impl Selection {
         };
         let means = match filter.access(&self.table.columns) {
             Access::NullBitmap => "null_bitmap",
+            Access::SortedColumn => "sorted_column",
             Access::InvertedIndex => "inverted_index",
             Access::JsonIndex => "json_index",
             Access::TextIndex => "text_index",

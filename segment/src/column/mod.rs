@@ -13,7 +13,7 @@ use gamay_spec::DataType;
 use crate::cells::{Cell, Cells, Flat};
 use crate::encoding::{Chunks, Dictionary, Numbers, SectionReader, Strings};
 use crate::error::{Malformed, Result};
-use crate::index::{self, Index, Postings};
+use crate::index::{self, Index, Postings, TimeBuckets};
 use crate::row_set::RowSet;
 
 /// The most that one read of one column returns, unless a single row is larger.
@@ -36,6 +36,29 @@ enum Values {
 struct Inverted {
     terms: Option<Dictionary>,
     postings: Postings,
+}
+
+/// Integers that are equal exactly where the rows' values, or their time buckets, are. Those of a column of numbers
+/// mean the same in every segment, given the same `width`.
+pub struct Codes<'a> {
+    column: &'a Column,
+    numbers: &'a Numbers,
+    pub width: i64,
+}
+
+impl Codes<'_> {
+    pub fn bounds(&self) -> (i64, i64) {
+        self.numbers.bounds()
+    }
+
+    /// With `null` for NULL.
+    pub fn of(&self, rows: &[u32], null: i64) -> Vec<i64> {
+        let mut codes = self.numbers.gather(rows);
+        if let Some(nulls) = self.column.nulls_of(rows) {
+            (!nulls.inner()).set_indices().for_each(|at| codes[at] = null);
+        }
+        codes
+    }
 }
 
 /// Lists of rows that its methods take must not descend.
@@ -168,27 +191,12 @@ impl Column {
         if let (None, Values::Words(words)) = (&self.offsets, &self.values) { Some(words) } else { None }
     }
 
-    fn single_codes(&self) -> Option<&Numbers> {
-        if let (None, Values::Words(codes) | Values::Coded(codes, _)) = (&self.offsets, &self.values) {
-            Some(codes)
-        } else {
-            None
-        }
-    }
-
-    /// Bounds on [`Column::codes`], where a single-value column has them.
-    pub fn code_bounds(&self) -> Option<(i64, i64)> {
-        Some(self.single_codes()?.bounds())
-    }
-
-    /// Integers that are equal exactly where the rows' values are, with `null` for NULL. Those of a column of numbers
-    /// are its words, and so mean the same in every segment.
-    pub fn codes(&self, rows: &[u32], null: i64) -> Option<Vec<i64>> {
-        let mut codes = self.single_codes()?.gather(rows);
-        if let Some(nulls) = self.nulls_of(rows) {
-            (!nulls.inner()).set_indices().for_each(|at| codes[at] = null);
-        }
-        Some(codes)
+    /// The codes of a single-value column that has any. Times in one bucket of `width` milliseconds may share one.
+    pub fn codes(&self, width: i64) -> Option<Codes<'_>> {
+        let (None, Values::Words(own) | Values::Coded(own, _)) = (&self.offsets, &self.values) else { return None };
+        let buckets = (width > 1).then(|| self.index::<TimeBuckets>()?.within(width)).flatten();
+        let (width, numbers) = buckets.unwrap_or((1, own));
+        Some(Codes { column: self, numbers, width })
     }
 
     /// For a single-value column of numbers, integers that sort as its values do. Those of NULLs mean nothing.

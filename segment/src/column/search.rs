@@ -9,7 +9,7 @@ use crate::cells::{Cell, Flat};
 use crate::encoding::{Dictionary, Numbers};
 use crate::error::Result;
 use crate::filter::{ValueSet, ValueTest};
-use crate::index::{Bloom, Postings};
+use crate::index::{Bloom, Order, Postings};
 use crate::row_set::RowSet;
 
 /// Past this many terms, a range is cheaper to scan for than to gather from postings.
@@ -40,12 +40,13 @@ impl Column {
         match test {
             ValueTest::Between(low, high) => overlaps(*low, *high),
             ValueTest::OneOf(values) => values.iter().any(may_hold),
+            ValueTest::Within(..) => true,
         }
     }
 
     /// Keeps the rows with a value that passes `test`.
     pub fn keep_passing(&self, test: &ValueTest, rows: &mut RowSet) -> Result<u64> {
-        if let Some(found) = self.look_up(test, rows.capacity()) {
+        if let Some(found) = self.look_up(test, rows.capacity(), || rows.count()) {
             rows.intersect(&found);
             return Ok(0);
         }
@@ -58,31 +59,38 @@ impl Column {
             (Values::Coded(ids, dictionary), ValueTest::OneOf(values)) => {
                 self.keep_ids(ids, &RowSet::of(dictionary.len(), find_all(dictionary, values)), rows)
             }
-            (_, ValueTest::OneOf(values)) => {
+            (Values::Coded(ids, dictionary), ValueTest::Within(..)) => {
+                let passes = |&id: &u32| test.passes(Cell::Bytes(dictionary.values.get(id as usize)));
+                self.keep_ids(ids, &RowSet::of(dictionary.len(), (0..dictionary.len() as u32).filter(passes)), rows)
+            }
+            _ => {
                 let mut scanned = 0;
                 self.for_each_batch(&rows.clone(), |batch, cells| {
-                    let passes = |row| cells.span(row).any(|at| values.contains(cells.values.get(at)));
+                    let passes = |row| cells.span(row).any(|at| test.passes(cells.values.get(at)));
                     rows.retain_each(batch, (0..batch.len()).map(passes));
                     scanned += cells.values.len() as u64;
                     Ok(())
                 })?;
                 scanned
             }
-            (_, ValueTest::Between(..)) => unreachable!("ranges are only built for columns of words"),
         };
         self.keep_nulls(false, rows);
         Ok(scanned)
     }
 
-    /// The rows that pass `test`, if the inverted index can tell.
-    pub(crate) fn look_up(&self, test: &ValueTest, rows: usize) -> Option<RowSet> {
+    /// Which of the first `rows` pass `test`, if an index tells that sooner than a scan of the `candidates`.
+    pub(crate) fn look_up(&self, test: &ValueTest, rows: usize, candidates: impl Fn() -> usize) -> Option<RowSet> {
+        self.look_up_terms(test, rows).or_else(|| self.index::<Order>()?.find(self, test, rows, candidates()))
+    }
+
+    fn look_up_terms(&self, test: &ValueTest, rows: usize) -> Option<RowSet> {
         let (dictionary, postings) = self.inverted_index()?;
         let terms: Vec<_> = match *test {
             ValueTest::OneOf(ref values) => find_all(dictionary, values).collect(),
             ValueTest::Between(low, high) if high.abs_diff(low) < MOST_RANGE_TERMS => {
                 (low..=high).filter_map(|word| Cell::Word(word).with_bytes(|term| dictionary.find(term))).collect()
             }
-            ValueTest::Between(..) => return None,
+            ValueTest::Between(..) | ValueTest::Within(..) => return None,
         };
         Some(postings.rows(&terms, rows))
     }

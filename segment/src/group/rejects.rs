@@ -30,7 +30,7 @@ pub fn system_table(name: &str, columns: Vec<Column>) -> Table {
         placement: Default::default(),
         query_timeout: None,
         max_queries_per_second: None,
-        has_star_tree: false,
+        star_trees: Vec::new(),
         ignored: Vec::new(),
     }
 }

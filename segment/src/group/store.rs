@@ -8,6 +8,8 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::key_map::{Address, KeyHash, KeyMap};
 use crate::PAGE_ROWS;
 use crate::cells::{Cell, Cells};
@@ -303,14 +305,16 @@ impl Store {
         let new = segments.add(view, first_input.unwrap_or(segments.oldest_first.len()));
         for (input, moves) in rewritten.moves().filter(|_| !hashes.is_empty()) {
             let Some(old) = segments.slot_of(input) else { continue };
-            for (from, to) in moves {
-                if (to as usize).is_multiple_of(PAGE_ROWS) {
-                    keys.prefetch(&hashes[to as usize..hashes.len().min(to as usize + PAGE_ROWS)]);
-                }
-                let from = segments.slots[old].address(from);
-                let entry = keys.entry(hashes[to as usize], |address| address == from);
-                if entry.get().is_some() {
-                    entry.set(segments.slots[new].address(to));
+            for moves in &moves.chunks(PAGE_ROWS) {
+                let moves = moves.collect_vec();
+                let hashes: Vec<_> = moves.iter().map(|&(_, to)| hashes[to as usize]).collect();
+                keys.prefetch(&hashes);
+                for ((from, to), hash) in moves.into_iter().zip(hashes) {
+                    let from = segments.slots[old].address(from);
+                    let entry = keys.entry(hash, |address| address == from);
+                    if entry.get().is_some() {
+                        entry.set(segments.slots[new].address(to));
+                    }
                 }
             }
         }

@@ -7,10 +7,12 @@
 mod bloom;
 mod h3;
 mod json;
+mod order;
 mod pattern;
 mod postings;
 mod search;
 mod text;
+mod time_buckets;
 
 use std::any::Any;
 
@@ -18,14 +20,18 @@ pub(crate) use bloom::Bloom;
 pub use h3::{Area, GEOGRAPHY, Region, angle_between, decode_point, is_on_globe};
 pub use json::{JsonCondition, JsonFilter, JsonStep, JsonTest};
 pub(crate) use json::{JsonIndex, JsonIndexBuilder};
+pub(crate) use order::Order;
 pub use pattern::Pattern;
 pub(crate) use postings::{Postings, PostingsBuilder};
 pub use search::{Found, Search};
 pub use text::{TextQuery, TextQueryError};
+pub(crate) use time_buckets::TimeBuckets;
 
 use self::bloom::BloomBuilder;
 use self::h3::{H3Index, H3IndexBuilder};
+use self::order::OrderBuilder;
 use self::text::{TextIndex, TextIndexBuilder};
+use self::time_buckets::TimeBucketsBuilder;
 use crate::cells::Cells;
 use crate::column::Column;
 use crate::encoding::{SectionReader, SectionWriter};
@@ -80,6 +86,19 @@ const KINDS: &[Kind] = &[
         name: "h3",
         builder: |column| Some(Box::new(H3IndexBuilder::new(column.spec.indexing.h3?))),
         read: |from| Ok(Box::new(H3Index::read(from)?)),
+    },
+    Kind {
+        name: "order",
+        builder: |column| column.has_order().then(|| Box::new(OrderBuilder) as _),
+        read: |from| Ok(Box::new(Order::read(from)?)),
+    },
+    Kind {
+        name: "timestamp",
+        builder: |column| {
+            let widths = &column.spec.indexing.time_buckets;
+            (!widths.is_empty()).then(|| Box::new(TimeBucketsBuilder::new(widths)) as _)
+        },
+        read: |from| Ok(Box::new(TimeBuckets::read(from)?)),
     },
 ];
 

@@ -1,11 +1,14 @@
 //! Reads the several spellings of a column's indexes and encoding.
 
+use std::collections::BTreeSet;
+
 use super::Result;
 use super::columns::Columns;
 use super::keys;
 use super::node::Node;
 use super::search_settings;
-use crate::{Codec, Column, DataType};
+use super::star_tree::holds_millis;
+use crate::{Codec, Column, DataType, bucket_width};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -18,11 +21,9 @@ enum Kind {
     CaseBlindFst,
     H3,
     Vector,
-    Pending(&'static str),
+    Sorted,
+    Timestamp,
 }
-
-const SORTED: Kind = Kind::Pending("sorted");
-const TIMESTAMP: Kind = Kind::Pending("timestamp");
 
 /// By their names in `indexTypes` and `indexes`.
 const KINDS: [(&str, Kind); 11] = [
@@ -30,12 +31,12 @@ const KINDS: [(&str, Kind); 11] = [
     ("range", Kind::Range),
     ("bloom", Kind::Bloom),
     ("json", Kind::Json),
-    ("sorted", SORTED),
+    ("sorted", Kind::Sorted),
     ("text", Kind::Text),
     ("fst", Kind::Fst),
     ("ifst", Kind::CaseBlindFst),
     ("h3", Kind::H3),
-    ("timestamp", TIMESTAMP),
+    ("timestamp", Kind::Timestamp),
     ("vector", Kind::Vector),
 ];
 
@@ -55,14 +56,14 @@ const CODECS: [(&str, Option<Codec>); 12] = [
     ("MV_ENTRY_DICT", None),
 ];
 
-/// Sets each column's indexing, and tells whether a star-tree is asked for.
-pub fn read(config: &Node, field_configs: &Node, columns: &mut Columns) -> Result<bool> {
+/// Sets each column's indexing.
+pub fn read(config: &Node, field_configs: &Node, columns: &mut Columns) -> Result<()> {
     let lists = [
         (config.get("invertedIndexColumns"), Kind::Inverted),
         (config.get("rangeIndexColumns"), Kind::Range),
         (config.get("bloomFilterColumns"), Kind::Bloom),
         (config.get("jsonIndexColumns"), Kind::Json),
-        (config.get("sortedColumn"), SORTED),
+        (config.get("sortedColumn"), Kind::Sorted),
         (config.get("multiColumnTextIndexConfig").get("columns"), Kind::Text),
     ];
     for (list, kind) in lists {
@@ -114,11 +115,20 @@ pub fn read(config: &Node, field_configs: &Node, columns: &mut Columns) -> Resul
         }
     }
 
-    let star_trees = config.get("starTreeIndexConfigs").items()?;
-    for node in star_trees.iter().flat_map(|tree| tree.get("dimensionsSplitOrder").one_or_more()) {
-        columns.at(&node)?;
+    keep_one_sorted(&config.get("sortedColumn"), field_configs, columns)
+}
+
+/// The first in `list`, or else the first that a field config marks.
+fn keep_one_sorted(list: &Node, field_configs: &Node, columns: &mut Columns) -> Result<()> {
+    let listed = list.one_or_more().iter().map(|node| columns.at(node)).collect::<Result<Vec<_>>>()?;
+    let first = listed.iter().copied().chain(0..columns.len()).find(|&place| columns[place].indexing.sorted);
+    for (place, column) in columns.iter_mut().enumerate().filter(|&(place, _)| Some(place) != first) {
+        if std::mem::take(&mut column.indexing.sorted) {
+            let reason = format!("rows are sorted by one column only, and so not by `{}`", column.name);
+            (if listed.contains(&place) { list } else { field_configs }).ignore(reason);
+        }
     }
-    Ok(config.get("enableDefaultStarTree").flag_or(false)? || !star_trees.is_empty())
+    Ok(())
 }
 
 fn read_field_indexes(field: &Node, column: &mut Column) -> Result<()> {
@@ -126,7 +136,7 @@ fn read_field_indexes(field: &Node, column: &mut Column) -> Result<()> {
         switch(column, node.choice(&KINDS)?, true, &node)?;
     }
     if let Some(node) = field.get("timestampConfig").if_set() {
-        switch(column, TIMESTAMP, true, &node)?;
+        configure(column, Kind::Timestamp, node)?;
     }
     let properties = field.get("properties");
     check_analyzer(&properties)?;
@@ -174,6 +184,10 @@ fn configure(column: &mut Column, kind: Kind, settings: Node) -> Result<()> {
     let settings = match kind {
         Kind::Inverted | Kind::Range | Kind::Bloom => settings.section(&keys::PLAIN_INDEX)?,
         Kind::Json => settings.section(&keys::JSON_INDEX)?,
+        Kind::Timestamp => {
+            column.indexing.time_buckets = read_granularities(&settings.get("granularities"));
+            settings
+        }
         _ => check_analyzer(&settings).map(|()| settings)?,
     };
     let on = !settings.get("disabled").flag_or(false)?;
@@ -182,6 +196,17 @@ fn configure(column: &mut Column, kind: Kind, settings: Node) -> Result<()> {
         search_settings::apply(&settings, column);
     }
     Ok(())
+}
+
+fn read_granularities(list: &Node) -> Vec<i64> {
+    let width = |node: Node| {
+        let width = node.text().ok().and_then(|unit| bucket_width(unit.trim()));
+        if width.is_none() {
+            node.ignore("it is none of the units of dateTrunc, from MILLISECOND to YEAR");
+        }
+        width.filter(|&width| width > 1)
+    };
+    list.one_or_more().into_iter().filter_map(width).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn check_analyzer(settings: &Node) -> Result<()> {
@@ -195,8 +220,21 @@ fn check_analyzer(settings: &Node) -> Result<()> {
 }
 
 fn switch(column: &mut Column, kind: Kind, on: bool, node: &Node) -> Result<()> {
+    let is_time = holds_millis(column);
     let Column { name, data_type, multi_value, indexing, .. } = column;
     match kind {
+        Kind::Sorted if *multi_value => node.ignore("rows cannot be sorted by a multi-value column"),
+        Kind::Sorted => indexing.sorted = on,
+        // A filter on a truncated time becomes a range of the time itself.
+        Kind::Timestamp if on && is_time => indexing.range = true,
+        Kind::Timestamp => {
+            indexing.time_buckets.clear();
+            node.ignore(if on {
+                "a timestamp index needs a single-value TIMESTAMP or LONG"
+            } else {
+                "it is turned off"
+            });
+        }
         Kind::Inverted => indexing.inverted = on,
         Kind::Range => indexing.range = on,
         Kind::Bloom => indexing.bloom = on,
@@ -218,10 +256,6 @@ fn switch(column: &mut Column, kind: Kind, on: bool, node: &Node) -> Result<()> 
         }
         Kind::H3 => indexing.h3 = on.then(|| indexing.h3.unwrap_or(search_settings::DEFAULT_RESOLUTION)),
         Kind::Vector => node.ignore("there are no vector functions for it to serve"),
-        Kind::Pending(kind) => {
-            indexing.pending.retain(|pending| *pending != kind);
-            indexing.pending.extend(on.then_some(kind));
-        }
     }
     Ok(())
 }

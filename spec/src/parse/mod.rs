@@ -12,6 +12,7 @@ mod node;
 mod placement;
 mod schema;
 mod search_settings;
+mod star_tree;
 mod stored;
 mod stream;
 mod table;

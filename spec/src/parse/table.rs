@@ -9,7 +9,8 @@ use super::columns::Columns;
 use super::node::Node;
 use super::stored::Identity;
 use super::{
-    Env, MAX_KEY_GROUPS, Result, Schema, aggregation, default_value, indexes, ingestion, keys, lifecycle, mode, stream,
+    Env, MAX_KEY_GROUPS, Result, Schema, aggregation, default_value, indexes, ingestion, keys, lifecycle, mode,
+    star_tree, stream,
 };
 use crate::{Decoder, Mode, Table, TableType};
 
@@ -49,7 +50,8 @@ impl Table {
         let lifecycle = lifecycle::read(&config, &schema.columns, time_column, &mode, ingestion.is_refresh)?;
 
         let mut columns = schema.columns.clone();
-        let has_star_tree = indexes::read(&indexing, &config.get("fieldConfigList"), &mut columns)?;
+        indexes::read(&indexing, &config.get("fieldConfigList"), &mut columns)?;
+        let star_trees = star_tree::read(&indexing, &columns)?;
         if !indexing.get("nullHandlingEnabled").flag_or(false)? && !schema.column_based_nulls {
             add_implicit_defaults(&mut columns, &schema.primary_key, &mode);
         }
@@ -80,7 +82,7 @@ impl Table {
             placement,
             query_timeout: timeout_ms.map(|millis| Duration::from_millis(millis.into())),
             max_queries_per_second: quota.get("maxQueriesPerSecond").limit()?,
-            has_star_tree,
+            star_trees,
             ignored: ignored.take(),
         })
     }

@@ -7,6 +7,7 @@ mod json;
 mod node;
 mod partial;
 mod simulation;
+mod sorted;
 mod text;
 
 use std::sync::Arc;

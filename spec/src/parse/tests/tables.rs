@@ -77,7 +77,7 @@ fn every_spelling_of_an_index() {
         (
             json!({"sortedColumn": ["city"]}),
             json!({"indexTypes": ["TEXT"], "indexes": {"text": {}, "fst": {"disabled": true}}}),
-            Indexing { pending: vec!["sorted"], text: Some(Default::default()), ..none() },
+            Indexing { sorted: true, text: Some(Default::default()), ..none() },
         ),
         (
             json!({}),
@@ -101,9 +101,6 @@ fn every_spelling_of_an_index() {
         let changes = json!({"tableIndexConfig": indexing, "fieldConfigList": [with(json!({"name": "city"}), field)]});
         assert_eq!(column(&table(changes.clone()).unwrap(), "city").indexing, expected, "{changes}");
     }
-    let table = table(json!({"tableIndexConfig": {"sortedColumn": "at", "enableDefaultStarTree": true}})).unwrap();
-    let pending: Vec<_> = table.pending_indexes().into_iter().map(|index| (index.kind, index.column)).collect();
-    assert_eq!(pending, [("sorted", Some("at".to_owned())), ("star-tree", None)]);
 }
 
 #[test]
@@ -211,4 +208,40 @@ fn an_update_keeps_what_decides_winners() {
     assert_refused(check(json!({"upsertConfig": {"mode": "PARTIAL"}})), "mode cannot change");
     assert_refused(check(json!({"upsertConfig": {"comparisonColumn": "fare"}})), "comparisonColumns cannot change");
     assert_refused(check(json!({"upsertConfig": {"deleteRecordColumn": "gone"}})), "deleteRecordColumn cannot change");
+}
+
+#[test]
+fn one_column_is_sorted_and_times_get_buckets() {
+    let fields = json!([
+        {"name": "id", "indexType": "SORTED"},
+        {"name": "at", "timestampConfig": {"granularities": ["MONTH", "hour", "DAY", "FORTNIGHT"]}},
+        {"name": "city", "timestampConfig": {"granularities": ["DAY"]}},
+    ]);
+    let sorted = json!({"sortedColumn": ["stops", "city", "fare"]});
+    let table = table(json!({"tableIndexConfig": sorted, "fieldConfigList": fields})).unwrap();
+    assert_eq!(column(&table, "city").indexing, Indexing { sorted: true, ..Indexing::default() });
+    assert_eq!(table.columns.iter().filter(|column| column.indexing.sorted).count(), 1);
+    let time_buckets = vec![3_600_000, 86_400_000];
+    assert_eq!(column(&table, "at").indexing, Indexing { range: true, time_buckets, ..Indexing::default() });
+    assert_eq!(table.ignored.len(), 5, "{:?}", table.ignored);
+}
+
+#[test]
+fn star_trees_keep_what_can_be_pre_aggregated() {
+    let tree = json!({
+        "dimensionsSplitOrder": ["city", "stops", "$at$WEEK", "city"],
+        "functionColumnPairs": ["COUNT__*", "SUM__fare", "max__fare", "DISTINCT_COUNT_HLL__id", "SUM__none", "MIN__id"],
+        "aggregationConfigs": [{"columnName": "at", "aggregationFunction": "MIN_MAX_RANGE"}],
+        "maxLeafRecords": 1,
+    });
+    let indexing = json!({"starTreeIndexConfigs": [tree, tree], "enableDefaultStarTree": true});
+    let table = table(json!({"tableIndexConfig": indexing})).unwrap();
+    let describe = |tree: &crate::StarTree| {
+        let dimensions: Vec<_> = tree.dimensions.iter().map(|dimension| dimension.name(&table.columns)).collect();
+        let measures: Vec<_> = tree.measures.iter().map(|&at| table.columns[at].name.as_str()).collect();
+        format!("{}: {}", dimensions.join(" "), measures.join(" "))
+    };
+    let trees: Vec<_> = table.star_trees.iter().map(describe).collect();
+    assert_eq!(trees, ["city $at$DAY: fare at", "id city gone at: fare"]);
+    assert_eq!(table.ignored.len(), 2 * 5, "{:?}", table.ignored);
 }
