@@ -7,6 +7,7 @@ mod call;
 mod comparison;
 mod convert;
 mod encoding;
+mod extremes;
 pub(crate) mod geo;
 mod json;
 mod math;
@@ -74,7 +75,7 @@ impl Functions {
                 register(&mut all.scalars, &function, function.name(), function.aliases());
             }
         }
-        for function in SessionStateDefaults::default_aggregate_functions() {
+        for function in SessionStateDefaults::default_aggregate_functions().into_iter().chain(extremes::functions()) {
             register(&mut all.aggregates, &function, function.name(), function.aliases());
         }
         for function in SessionStateDefaults::default_window_functions() {
