@@ -67,6 +67,7 @@ fn condition(rng: &mut StdRng) -> String {
         7 => format!("price BETWEEN {low} AND {}", low + 20),
         8 => format!("units {op} {low}"),
         9 => format!("(odd > 980 OR odd < -990 OR price IN ({low}, 0.25))"),
+        11 => "city LIKE 'b%'".to_owned(),
         10 => format!("tags = '{city}'"),
         _ => format!("kind {op} 1"),
     }

@@ -65,7 +65,7 @@ impl StarTreePlan {
         if table.star_trees.is_empty() || selection.every_version || selection.key_rows.is_some() {
             return None;
         }
-        let mut question = Question { dimensions: dimensions_of_filter(&selection.filter)?, ..Question::default() };
+        let mut question = Question { dimensions: dimensions_of_filter(&selection.filter), ..Question::default() };
         question.dimensions.extend(keys.iter().flat_map(|key| dimensions_of(key, places)));
         let over_dimensions = |expressions: &[Arc<dyn PhysicalExpr>], question: &mut Question| {
             question.dimensions.extend(expressions.iter().flat_map(|expr| dimensions_of(expr, places)));

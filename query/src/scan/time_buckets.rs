@@ -40,12 +40,10 @@ pub(super) fn indexed_buckets(
     indexed.map(|time| (time, table.columns[time.column].name.clone())).collect()
 }
 
-/// Rows that agree in these all pass, or all fail. `None` for a search inside values.
-pub(super) fn dimensions_of_filter(filter: &Filter) -> Option<Vec<Dimension>> {
-    Some(match filter {
-        Filter::All(parts) | Filter::Any(parts) => {
-            parts.iter().map(dimensions_of_filter).collect::<Option<Vec<_>>>()?.concat()
-        }
+/// Rows that agree in these all pass, or all fail.
+pub(super) fn dimensions_of_filter(filter: &Filter) -> Vec<Dimension> {
+    match filter {
+        Filter::All(parts) | Filter::Any(parts) => parts.iter().flat_map(dimensions_of_filter).collect(),
         &Filter::Values { column, test: ValueTest::Between(low, high), .. } => {
             let is_aligned = |&width: &i64| {
                 (low == i64::MIN || low % width == 0) && high.checked_add(1).is_none_or(|end| end % width == 0)
@@ -53,9 +51,10 @@ pub(super) fn dimensions_of_filter(filter: &Filter) -> Option<Vec<Dimension>> {
             let widest = TIME_BUCKETS.iter().map(|&(_, width)| width).filter(is_aligned).max();
             vec![Dimension { column, width: widest.unwrap_or(1) }]
         }
-        &Filter::Values { column, .. } => vec![Dimension::exact(column)],
+        &(Filter::Values { column, .. } | Filter::Json { column, .. }) => vec![Dimension::exact(column)],
         &Filter::Null { column, .. } => vec![Dimension { column, width: DAY_MS }],
-        Filter::Expression(predicate) => predicate.inputs().iter().copied().map(Dimension::exact).collect(),
-        _ => return None,
-    })
+        Filter::Expression(predicate) | Filter::Search { scan: predicate, .. } => {
+            predicate.inputs().iter().copied().map(Dimension::exact).collect()
+        }
+    }
 }
