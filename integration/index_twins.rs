@@ -155,6 +155,8 @@ fn a_reload_adds_and_removes_them() {
     reload();
     assert_eq!(indexes_in_use(), ([true; 4], true));
     assert_twins_agree(&server, rng);
+    let parts = "SELECT part FROM system.columns WHERE column_name IS NULL AND bytes > 0";
+    assert_eq!(server.rows(parts), json!([["star-tree"]]));
     let plans = [
         ("MAX(id) FROM t WHERE city >= 'B'", "by=[sorted_column(city)]"),
         ("MAX(id) FROM t WHERE dateTrunc('day', ts) > 5", "by=[range_index(ts)]"),

@@ -134,6 +134,10 @@ fn columns(node: &Node) -> Rows {
                 [spec.name.clone(), spec.table_type.to_string(), column.name.clone(), column.type_name()].map(text);
             rows.extend(parts.into_iter().map(|(part, bytes)| [&names[..], &[text(part), long(bytes)]].concat()));
         }
+        for (part, bytes) in sizes.remove("").unwrap_or_default() {
+            let (name, table_type) = (text(spec.name.clone()), text(spec.table_type.to_string()));
+            rows.push(vec![name, table_type, text(None), text(None), text(part), long(bytes)]);
+        }
     }
     rows
 }

@@ -7,7 +7,7 @@ use gamay_segment::Part;
 use super::{Call, KeyGroup, Table};
 use crate::error::Result;
 
-/// By column, and then by part.
+/// By column, and then by part. What belongs to no one column is under the empty name.
 type ColumnSizes = BTreeMap<String, BTreeMap<String, u64>>;
 
 fn add(sizes: &mut ColumnSizes, column: &str, parts: impl IntoIterator<Item = (String, u64)>) {
@@ -22,6 +22,8 @@ impl KeyGroup {
         for (at, column) in group.layout().table.columns.iter().enumerate() {
             add(&mut sizes, &column.name, views.iter().filter_map(|view| view.segment.column_sizes(at)).flatten());
         }
+        let star_trees = views.iter().map(|view| view.segment.star_tree_bytes()).filter(|&bytes| bytes > 0);
+        add(&mut sizes, "", star_trees.map(|bytes| ("star-tree".to_owned(), bytes)));
         Ok(sizes)
     }
 }
