@@ -33,7 +33,7 @@ fn commands_run() {
         };
         topic.send(partition, (0..2000).map(order));
     }
-    let reaches_out = Regex::new(r"://|0\.0\.0\.0|sudo |\s[/~]\w*/").unwrap();
+    let reaches_out = Regex::new(r"://|0\.0\.0\.0|sudo |~/|\s/(etc|opt|tmp|usr|var)/").unwrap();
     for (name, mut blocks) in pages() {
         blocks.retain(|block| block.runs);
         if blocks.is_empty() {
