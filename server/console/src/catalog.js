@@ -36,6 +36,7 @@ import { get, path, query } from "./api.js";
  */
 
 const SYSTEM_TABLES = ["columns", "nodes", "partitions", "placement", "queries", "rejects", "segments"];
+export const PUSH_LOG = "$push";
 export const RATE_HISTORY_MS = 120_000;
 /** Sources deliver in bursts, which a shorter window would show as noise. */
 const RATE_WINDOW_MS = 3000;
@@ -106,11 +107,14 @@ export async function listRelations(signal) {
 }
 
 /**
- * Key groups may each read the same partition, which counts once.
+ * A partition that several key groups read counts once. But each group has a push log of its own.
  * @type {(partitions: Partition[], field: "records" | "lagRecords") => number}
  */
-function total(partitions, field) {
-  const copies = Map.groupBy(partitions, ({ stream, partition }) => `${stream}/${partition}`).values();
+export function total(partitions, field) {
+  const copies = Map.groupBy(
+    partitions,
+    ({ stream, partition, keyGroup }) => `${stream}/${stream === PUSH_LOG ? keyGroup : partition}`,
+  ).values();
   return [...copies].reduce((sum, same) => sum + Math.max(...same.map((copy) => copy[field] ?? 0)), 0);
 }
 

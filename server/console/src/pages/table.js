@@ -1,7 +1,7 @@
 // One table: its ingestion, columns, segments and rejects, and the controls of an operator.
 
 import { get, path, post, records, request, sleep } from "../api.js";
-import { columnsOf, liveStatus, loadTable, streamsOf } from "../catalog.js";
+import { PUSH_LOG, columnsOf, liveStatus, loadTable, streamsOf } from "../catalog.js";
 import { lineChart } from "../chart.js";
 import { fill, h, icon, patch } from "../dom.js";
 import { quoteText } from "../sql.js";
@@ -28,7 +28,7 @@ function partitionList(partitions) {
   const hasGroups = partitions.some(({ keyGroup }) => keyGroup > 0);
   const mostLag = partitions.reduce((most, { lagRecords }) => Math.max(most, lagRecords ?? 0), 0);
   const name = (/** @type {Partition} */ { stream, partition, keyGroup }) => [
-    stream === "$push" ? "write API" : `${stream}/${partition}`,
+    stream === PUSH_LOG ? "write API" : `${stream}/${partition}`,
     hasGroups && ui.chip(`group ${keyGroup}`),
   ];
   return ui.listing(partitions, [
@@ -71,7 +71,7 @@ function overview(status) {
     h("div", { class: "stack" }, notes),
     h("dl", { class: "tiles" }, tiles),
     ui.card("Records a second", lineChart("Records read each second", [{ name: "", points }], axis)),
-    ui.card("Partitions", partitionList(status.partitions)),
+    status.partitions.length > 0 && ui.card("Partitions", partitionList(status.partitions)),
   ];
 }
 
