@@ -116,16 +116,17 @@ pub struct Lag {
 /// Fails within seconds if the stream cannot be reached or does not exist.
 pub async fn connect(stream: &Stream, budget: &Arc<FetchBudget>) -> Result<Arc<dyn Source>, SourceError> {
     let allowance = Allowance::new(budget.clone());
+    // Two of these futures take tens of KiB, which a debug build would copy onto the stack for each caller above.
     match &stream.service {
         Service::Kafka { brokers, properties } => Ok(Arc::new(Budgeted(
             kafka::Kafka::connect(stream, brokers, properties, allowance.clone()).await?,
             allowance,
         ))),
         Service::Kinesis(settings) => {
-            Ok(Arc::new(Budgeted(kinesis::Kinesis::connect(&stream.topic, settings).await?, allowance)))
+            Ok(Arc::new(Budgeted(Box::pin(kinesis::Kinesis::connect(&stream.topic, settings)).await?, allowance)))
         }
         Service::Pulsar(settings) => {
-            Ok(Arc::new(Budgeted(pulsar::Pulsar::connect(&stream.topic, settings).await?, allowance)))
+            Ok(Arc::new(Budgeted(Box::pin(pulsar::Pulsar::connect(&stream.topic, settings)).await?, allowance)))
         }
     }
 }
@@ -135,7 +136,8 @@ async fn lag_of_each<F: Future<Output = Result<Lag, SourceError>>>(
     positions: &[(u32, Position)],
     lag: impl Fn(u32, Position) -> F,
 ) -> Result<Vec<Lag>, SourceError> {
-    let lags: Vec<_> = positions.iter().map(|(partition, position)| lag(*partition, position.clone())).collect();
+    let lags: Vec<_> =
+        positions.iter().map(|(partition, position)| Box::pin(lag(*partition, position.clone()))).collect();
     futures::stream::iter(lags).buffered(8).try_collect().await
 }
 
