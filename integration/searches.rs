@@ -47,7 +47,7 @@ fn row(rng: &mut StdRng, id: i64) -> Value {
     let (lon, lat) = position(rng);
     let mut row = json!({
         "id": id, "deleted": rng.random_ratio(1, 20), "note": words(rng, 2).join(" "), "signs": words(rng, 3),
-        "url": word(rng, 5), "lon": lon, "lat": lat,
+        "url": word(rng, 8), "lon": lon, "lat": lat,
     });
     match rng.random_range(0..40) {
         0 => row["lon"] = json!("NaN"),
@@ -178,7 +178,7 @@ fn a_reload_gives_old_segments_the_indexes_that_explain_shows() {
     let scanned = results(&server);
 
     configure(&server, indexes());
-    assert_eq!(results(&server), scanned);
+    assert_eq!(results(&server).map(|(rows, _)| rows), scanned.clone().map(|(rows, _)| rows));
     reload(&server);
     server.restart();
     for (((condition, means), indexed), scanned) in conditions.iter().zip(results(&server)).zip(&scanned) {

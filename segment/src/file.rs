@@ -72,11 +72,13 @@ struct Build {
     sorted: bool,
     #[serde(default)]
     time_buckets: Vec<i64>,
+    #[serde(default)]
+    fst: bool,
 }
 
 impl Build {
     fn of(stored @ &StoredColumn { ref spec, storage, bloom }: &StoredColumn) -> Self {
-        let gamay_spec::Indexing { inverted, range, json, h3, sorted, .. } = spec.indexing;
+        let gamay_spec::Indexing { inverted, range, json, h3, sorted, fst, .. } = spec.indexing;
         let (order, time_buckets) = (stored.has_order(), spec.indexing.time_buckets.clone());
         let text = spec.indexing.text.as_ref().map(|options| options.case_sensitive);
         Self {
@@ -90,6 +92,7 @@ impl Build {
             order,
             sorted,
             time_buckets,
+            fst,
         }
     }
 }

@@ -170,7 +170,7 @@ fn choose_storage(spec: &Column, distinct: bool, random_access: bool) -> Storage
     let documents = matches!(spec.data_type, DataType::Json | DataType::Map);
     match spec.indexing.raw.or(documents.then_some(Codec::Lz4)) {
         _ if is_word(spec.data_type) => Storage::Words,
-        _ if spec.indexing.inverted || (spec.indexing.sorted && !distinct) => Storage::Dictionary,
+        _ if spec.indexing.inverted || spec.indexing.fst || (spec.indexing.sorted && !distinct) => Storage::Dictionary,
         _ if distinct || matches!(spec.data_type, DataType::BigDecimal { .. }) => Storage::Plain,
         None => Storage::Dictionary,
         Some(codec) if random_access || codec == Codec::None => Storage::Plain,

@@ -156,7 +156,7 @@ pub struct Indexing {
     pub bloom: bool,
     pub json: bool,
     pub text: Option<TextOptions>,
-    /// It comes with an inverted index, whose dictionary it searches.
+    /// Its column keeps a dictionary.
     pub fst: bool,
     /// The resolution of an H3 index.
     pub h3: Option<u8>,

@@ -41,6 +41,9 @@ impl ColumnBuilder {
         let packing = Packing { doubles: spec.data_type == DataType::Double, sliced: spec.indexing.range };
         let values = match storage {
             Storage::Words => ValuesBuilder::Words(NumbersBuilder::new(packing)),
+            Storage::Dictionary if spec.indexing.fst => {
+                ValuesBuilder::Coded(NumbersBuilder::default(), DictionaryBuilder::with_sorted_runs())
+            }
             Storage::Dictionary => ValuesBuilder::Coded(NumbersBuilder::default(), DictionaryBuilder::default()),
             Storage::Plain | Storage::Compressed(_) => ValuesBuilder::Plain(StringsBuilder::default()),
         };

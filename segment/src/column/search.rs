@@ -9,7 +9,7 @@ use crate::cells::{Cell, Flat};
 use crate::encoding::{Dictionary, Numbers};
 use crate::error::Result;
 use crate::filter::{ValueSet, ValueTest};
-use crate::index::{Bloom, Order, Postings};
+use crate::index::{Bloom, FstIndex, Order, Postings, PostingsBuilder};
 use crate::row_set::RowSet;
 
 /// Past this many terms, a range is cheaper to scan for than to gather from postings.
@@ -95,11 +95,37 @@ impl Column {
         Some(postings.rows(&terms, rows))
     }
 
-    pub(crate) fn inverted_index(&self) -> Option<(&Dictionary, &Postings)> {
-        let inverted = self.inverted.as_ref()?;
-        let terms =
-            if let Values::Coded(_, dictionary) = &self.values { dictionary } else { inverted.terms.as_ref()? };
-        Some((terms, &inverted.postings))
+    fn inverted_index(&self) -> Option<(&Dictionary, &Postings)> {
+        match &self.inverted {
+            Some(inverted) => Some((self.dictionary().or(inverted.terms.as_ref())?, &inverted.postings)),
+            None => self.index::<FstIndex>().and_then(|index| Some((self.dictionary()?, &index.0))),
+        }
+    }
+
+    pub(crate) fn dictionary(&self) -> Option<&Dictionary> {
+        if let Values::Coded(_, dictionary) = &self.values { Some(dictionary) } else { None }
+    }
+
+    /// At least those of `candidates` that hold any of the dictionary's `wanted` ids. NULLs may be among them.
+    pub(crate) fn holders_of(&self, wanted: &[u32], candidates: &RowSet) -> RowSet {
+        if let Some((_, postings)) = self.inverted_index() {
+            return postings.rows(wanted, candidates.capacity());
+        }
+        let mut rows = candidates.clone();
+        if let Values::Coded(ids, dictionary) = &self.values {
+            self.keep_ids(ids, &RowSet::of(dictionary.len(), wanted.iter().copied()), &mut rows);
+        }
+        rows
+    }
+
+    /// For each id of the dictionary, which of the first `rows` hold it.
+    pub(crate) fn post_ids(&self, rows: usize) -> PostingsBuilder {
+        let (mut postings, mut filled) = (PostingsBuilder::default(), RowSet::full(rows));
+        self.keep_nulls(false, &mut filled);
+        if let Values::Coded(ids, _) = &self.values {
+            postings.extend(filled.iter().flat_map(|row| self.span(row).map(move |at| (ids.get(at), row))));
+        }
+        postings
     }
 
     fn keep_ids(&self, ids: &Numbers, wanted: &RowSet, rows: &mut RowSet) -> u64 {
@@ -165,9 +191,9 @@ impl Column {
         let mut nulls = rows.clone();
         self.keep_nulls(true, &mut nulls);
         let keeps_nulls = !nulls.is_empty() && holds_for(arrow::array::new_null_array(&self.data_type.arrow(), 1))?[0];
-        let scanned = match &self.inverted {
-            Some(inverted) if wanted.count() * VALUES_PER_POSTED < dictionary.len() => {
-                rows.intersect(&inverted.postings.rows(&wanted.iter().collect::<Vec<_>>(), rows.capacity()));
+        let scanned = match self.inverted_index() {
+            Some((_, postings)) if wanted.count() * VALUES_PER_POSTED < dictionary.len() => {
+                rows.intersect(&postings.rows(&wanted.iter().collect::<Vec<_>>(), rows.capacity()));
                 dictionary.len() as u64
             }
             _ => self.keep_ids(ids, &wanted, rows),

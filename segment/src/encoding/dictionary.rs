@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashTable;
@@ -11,6 +12,8 @@ use super::{Numbers, NumbersBuilder, SectionReader, SectionWriter, Strings, Stri
 use crate::error::Malformed;
 
 const LONGEST_INLINE: usize = 11;
+/// One packed page.
+const RUN_VALUES: usize = crate::PAGE_ROWS;
 
 /// A short value itself, so that a lookup touches one cache line; for a long one, its hash.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,9 +66,16 @@ impl Ids {
 pub(crate) struct DictionaryBuilder {
     values: StringsBuilder,
     ids: Arc<RwLock<Ids>>,
+    /// For each full run of [`RUN_VALUES`] ids, those ids in the order of their values.
+    runs: Option<Arc<Vec<Numbers>>>,
 }
 
 impl DictionaryBuilder {
+    /// One that can be searched by prefix while it grows.
+    pub fn with_sorted_runs() -> Self {
+        Self { runs: Some(Arc::default()), ..Self::default() }
+    }
+
     /// The id of each value, adding those that are new.
     pub fn intern<V: AsRef<[u8]>>(&mut self, values: impl Iterator<Item = V>) -> Vec<i64> {
         let mut ids = self.ids.write();
@@ -79,23 +89,34 @@ impl DictionaryBuilder {
                 id
             }))
         };
-        values.map(intern).collect()
+        let interned = values.map(intern).collect();
+        drop(ids);
+        while let Some(runs) = self.runs.as_mut().filter(|runs| (runs.len() + 1) * RUN_VALUES <= self.values.len()) {
+            let first = runs.len() * RUN_VALUES;
+            Arc::make_mut(runs).push(in_order(&self.values, first..first + RUN_VALUES).freeze());
+        }
+        interned
     }
 
     pub fn freeze(&self) -> Dictionary {
-        Dictionary { values: self.values.freeze(), lookup: Lookup::Hashed(self.ids.clone()) }
+        Dictionary { values: self.values.freeze(), lookup: Lookup::Hashed(self.ids.clone(), self.runs.clone()) }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.values.heap_bytes() + self.ids.read().table.allocation_size()
+        let runs = self.runs.as_ref().map_or(0, |runs| runs.len() * RUN_VALUES * size_of::<u16>());
+        self.values.heap_bytes() + self.ids.read().table.allocation_size() + runs
     }
 
     pub fn write(self, out: &mut SectionWriter) -> io::Result<()> {
-        let mut sorted: Vec<_> = (0..self.values.len()).map(|id| (head(self.values.get(id)), id)).collect();
-        sorted.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self.values.get(a.1).cmp(self.values.get(b.1))));
-        sorted.iter().map(|&(_, id)| id as i64).collect::<NumbersBuilder>().write(out)?;
+        in_order(&self.values, 0..self.values.len()).write(out)?;
         self.values.write(out)
     }
+}
+
+fn in_order(values: &StringsBuilder, ids: Range<usize>) -> NumbersBuilder {
+    let mut sorted: Vec<_> = ids.map(|id| (head(values.get(id)), id)).collect();
+    sorted.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| values.get(a.1).cmp(values.get(b.1))));
+    sorted.iter().map(|&(_, id)| id as i64).collect()
 }
 
 /// Decides most comparisons without a visit to the values.
@@ -114,7 +135,7 @@ pub(crate) struct Dictionary {
 #[derive(Clone)]
 enum Lookup {
     /// Shared with the builder, so it may know ids past the end of `values`.
-    Hashed(Arc<RwLock<Ids>>),
+    Hashed(Arc<RwLock<Ids>>, Option<Arc<Vec<Numbers>>>),
     /// The ids, in the order of their values.
     Sorted(Numbers),
 }
@@ -131,7 +152,7 @@ impl Dictionary {
     pub fn find(&self, value: &[u8]) -> Option<u32> {
         let holds_value = |id: u32| (id as usize) < self.len() && self.values.get(id as usize) == value;
         let found = match &self.lookup {
-            Lookup::Hashed(ids) => ids.read().find(value, holds_value),
+            Lookup::Hashed(ids, _) => ids.read().find(value, holds_value),
             Lookup::Sorted(order) => SortedValues { order, values: &self.values }.ids_from(value).next(),
         };
         found.filter(|&id| holds_value(id))
@@ -149,6 +170,16 @@ impl Dictionary {
     /// Tests every value.
     pub fn ids_where(&self, mut holds: impl FnMut(&[u8]) -> bool) -> Vec<u32> {
         (0..self.len() as u32).filter(|&id| holds(self.values.get(id as usize))).collect()
+    }
+
+    /// Runs of values that are each in order, and the ids that are in none.
+    pub fn sorted_runs(&self) -> (impl Iterator<Item = SortedValues<'_>>, Range<usize>) {
+        let runs = match &self.lookup {
+            Lookup::Hashed(_, runs) => runs.as_deref().map_or(&[][..], Vec::as_slice),
+            Lookup::Sorted(order) => std::slice::from_ref(order),
+        };
+        let rest = runs.iter().map(Numbers::len).sum::<usize>()..self.len();
+        (runs.iter().map(|order| SortedValues { order, values: &self.values }), rest)
     }
 
     /// Only a dictionary in a file knows its values' order.

@@ -10,7 +10,7 @@ mod strings;
 
 pub(crate) use append_vec::AppendVec;
 pub(crate) use chunks::Chunks;
-pub(crate) use dictionary::{Dictionary, DictionaryBuilder, SortedValues};
+pub(crate) use dictionary::{Dictionary, DictionaryBuilder};
 pub(crate) use numbers::{Numbers, NumbersBuilder, Packing};
 pub(crate) use page::{double_of, word_of_double};
 pub(crate) use section::{SectionReader, SectionWriter};

@@ -21,6 +21,7 @@ pub use h3::{Area, GEOGRAPHY, Region, angle_between, decode_point, is_on_globe};
 pub use json::{JsonCondition, JsonFilter, JsonStep, JsonTest};
 pub(crate) use json::{JsonIndex, JsonIndexBuilder};
 pub(crate) use order::Order;
+pub(crate) use pattern::FstIndex;
 pub use pattern::Pattern;
 pub(crate) use postings::{Postings, PostingsBuilder};
 pub use search::{Found, Search};
@@ -30,6 +31,7 @@ pub(crate) use time_buckets::TimeBuckets;
 use self::bloom::BloomBuilder;
 use self::h3::{H3Index, H3IndexBuilder};
 use self::order::OrderBuilder;
+use self::pattern::FstIndexBuilder;
 use self::text::{TextIndex, TextIndexBuilder};
 use self::time_buckets::TimeBucketsBuilder;
 use crate::cells::Cells;
@@ -99,6 +101,11 @@ const KINDS: &[Kind] = &[
             (!widths.is_empty()).then(|| Box::new(TimeBucketsBuilder::new(widths)) as _)
         },
         read: |from| Ok(Box::new(TimeBuckets::read(from)?)),
+    },
+    Kind {
+        name: "fst",
+        builder: |column| (column.spec.indexing.fst && !column.spec.indexing.inverted).then(|| Box::new(FstIndexBuilder) as _),
+        read: |from| Ok(Box::new(FstIndex(Postings::read(from)?))),
     },
 ];
 

@@ -1,5 +1,5 @@
 //! Regular expressions over a dictionary. Sorted values are a trie without its pointers: once an automaton has
-//! settled a prefix, a search skips every value that shares it. That does the job of Pinot's FST, with no more to store.
+//! settled a prefix, a search skips every value that shares it. That does the job of Pinot's FST.
 
 use std::sync::OnceLock;
 
@@ -10,9 +10,10 @@ use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::util::start;
 use regex_syntax::hir::{Hir, Look};
 
-use super::{Found, Search};
+use super::{Found, IndexBuilder, Postings, Search};
 use crate::column::Column;
-use crate::encoding::{Dictionary, SortedValues};
+use crate::encoding::{Dictionary, SectionWriter};
+use crate::error::Result;
 use crate::filter::Access;
 use crate::row_set::RowSet;
 
@@ -58,33 +59,52 @@ impl Automaton {
     }
 
     /// The ids of the values that match, unless there are too many, or too few values can be skipped.
-    fn walk(&self, sorted: SortedValues, most_ids: usize) -> Option<Vec<u32>> {
-        let (mut cache, mut runs, mut rank, mut found) = (self.0.create_cache(), Vec::new(), 0, 0);
-        let mut visits_left = FREE_VISITS + sorted.len() / VALUES_PER_VISIT;
-        while rank < sorted.len() {
-            visits_left = visits_left.checked_sub(1)?;
-            let value = sorted.value(rank);
-            let Verdict { matches, prefix } = self.judge(&mut cache, value);
-            let end = prefix.map_or(rank + 1, |len| sorted.end_of_run(rank, |other| other.starts_with(&value[..len])));
-            if matches {
-                found += end - rank;
-                (found <= most_ids).then(|| runs.push(rank..end))?;
+    fn walk(&self, dictionary: &Dictionary, most_ids: usize) -> Option<Vec<u32>> {
+        let (mut cache, mut ids, (runs, unsorted)) = (self.0.create_cache(), Vec::new(), dictionary.sorted_runs());
+        for sorted in runs {
+            let (mut matching, mut found, mut rank) = (Vec::new(), ids.len(), 0);
+            let mut visits_left = FREE_VISITS + sorted.len() / VALUES_PER_VISIT;
+            while rank < sorted.len() {
+                visits_left = visits_left.checked_sub(1)?;
+                let value = sorted.value(rank);
+                let Verdict { matches, prefix } = self.judge(&mut cache, value);
+                let end =
+                    prefix.map_or(rank + 1, |len| sorted.end_of_run(rank, |next| next.starts_with(&value[..len])));
+                if matches {
+                    found += end - rank;
+                    (found <= most_ids).then(|| matching.push(rank..end))?;
+                }
+                rank = end;
             }
-            rank = end;
+            ids.extend(matching.into_iter().flatten().map(|rank| sorted.id(rank)));
         }
-        Some(runs.into_iter().flatten().map(|rank| sorted.id(rank)).collect())
+        let rest = unsorted.filter(|&id| self.judge(&mut cache, dictionary.values.get(id)).matches);
+        ids.extend(rest.map(|id| id as u32));
+        Some(ids)
     }
 
     /// The ids of the values that match.
     pub fn find_all(&self, dictionary: &Dictionary) -> Vec<u32> {
-        dictionary.sorted().and_then(|sorted| self.walk(sorted, usize::MAX)).unwrap_or_else(|| {
+        self.walk(dictionary, usize::MAX).unwrap_or_else(|| {
             let mut cache = self.0.create_cache();
             dictionary.ids_where(|value| self.judge(&mut cache, value).matches)
         })
     }
 }
 
-/// `LIKE` or `REGEXP_LIKE` on a column with an FST index, which is its dictionary and its inverted index.
+/// What an FST index adds to a file: the rows of each value. While rows arrive, their ids are scanned instead, as
+/// growing lists would take more memory than the values do.
+pub(crate) struct FstIndex(pub Postings);
+
+pub(super) struct FstIndexBuilder;
+
+impl IndexBuilder for FstIndexBuilder {
+    fn write(self: Box<Self>, column: &Column, rows: usize, out: &mut SectionWriter) -> Result<()> {
+        Ok(column.post_ids(rows).write(out)?)
+    }
+}
+
+/// `LIKE` or `REGEXP_LIKE` on a column with an FST index.
 pub struct Pattern {
     syntax: Hir,
     automaton: OnceLock<Option<Automaton>>,
@@ -105,11 +125,10 @@ impl Search for Pattern {
     }
 
     fn look_up(&self, column: &Column, candidates: &RowSet) -> Option<Found> {
-        let (dictionary, postings) = column.inverted_index()?;
-        let (sorted, rows) = (dictionary.sorted()?, candidates.capacity());
-        (candidates.count() >= FEWEST_CANDIDATES.max(rows / 32)).then_some(())?;
+        let (dictionary, count) = (column.dictionary()?, candidates.count());
+        (count >= FEWEST_CANDIDATES.max(candidates.capacity() / 32)).then_some(())?;
         let automaton = self.automaton.get_or_init(|| Automaton::new(&self.syntax).ok()).as_ref()?;
-        let ids = automaton.walk(sorted, sorted.len().min(candidates.count()) / 8)?;
-        Some(Found::exactly(postings.rows(&ids, rows)))
+        let ids = automaton.walk(dictionary, dictionary.len().min(count) / 8)?;
+        Some(Found::exactly(column.holders_of(&ids, candidates)))
     }
 }

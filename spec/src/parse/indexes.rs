@@ -108,8 +108,7 @@ pub fn read(config: &Node, field_configs: &Node, columns: &mut Columns) -> Resul
         }
     }
     for (column, request) in columns.iter_mut().zip(raw_requests) {
-        column.indexing.inverted |= column.indexing.fst;
-        if let Some(request) = request.filter(|_| column.indexing.inverted) {
+        if let Some(request) = request.filter(|_| column.indexing.inverted || column.indexing.fst) {
             request.ignore("the column keeps the dictionary that its inverted or FST index needs");
             column.indexing.raw = None;
         }

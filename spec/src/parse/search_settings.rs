@@ -7,7 +7,7 @@ use crate::{Column, TextOptionError};
 /// Its hexagons are about 2.5 km across.
 pub const DEFAULT_RESOLUTION: u8 = 7;
 const FINEST_RESOLUTION: u8 = 15;
-const TUNING: &str = "it tunes Pinot's own storage";
+const TUNING: &str = "it tunes Pinot's own storage or Lucene";
 
 /// Applies a field's `properties`, or an index's own object, to the indexes that the column has.
 pub fn apply(settings: &Node, Column { indexing, .. }: &mut Column) {

@@ -79,11 +79,7 @@ fn every_spelling_of_an_index() {
             json!({"indexTypes": ["TEXT"], "indexes": {"text": {}, "fst": {"disabled": true}}}),
             Indexing { sorted: true, text: Some(Default::default()), ..none() },
         ),
-        (
-            json!({}),
-            json!({"indexType": "FST", "encodingType": "RAW"}),
-            Indexing { fst: true, inverted: true, ..none() },
-        ),
+        (json!({}), json!({"indexType": "FST", "encodingType": "RAW"}), Indexing { fst: true, ..none() }),
         (json!({}), json!({"indexTypes": ["H3", "VECTOR"], "properties": "5"}), none()),
         (
             json!({"multiColumnTextIndexConfig": {"columns": ["city"], "properties": {"caseSensitive": "true"}}}),
