@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::{join_all, try_join_all};
 use gamay_segment::KeyGroups;
-use gamay_spec::{self as spec, Ignored, PendingIndex, Schema, SpecError};
+use gamay_spec::{self as spec, Ignored, Schema, SpecError};
 use gamay_stream_plugins::source::connect;
 use serde_json::Value;
 use uuid::Uuid;
@@ -28,16 +28,11 @@ const PURGE_DELAY_IN_CLUSTER: Duration = Duration::from_secs(10);
 pub struct Accepted {
     pub name_with_type: String,
     pub ignored: Vec<Ignored>,
-    pub pending_indexes: Vec<PendingIndex>,
 }
 
 impl Accepted {
     pub(crate) fn of(table: &spec::Table) -> Self {
-        Self {
-            name_with_type: table.name_with_type(),
-            ignored: table.ignored.clone(),
-            pending_indexes: table.pending_indexes(),
-        }
+        Self { name_with_type: table.name_with_type(), ignored: table.ignored.clone() }
     }
 }
 

@@ -164,8 +164,6 @@ pub struct Indexing {
     pub sorted: bool,
     /// The widths in milliseconds of the timestamp index's buckets, ascending.
     pub time_buckets: Vec<i64>,
-    /// Index kinds that the config asks for and Gamay does not build yet.
-    pub pending: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

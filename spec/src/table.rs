@@ -40,28 +40,6 @@ impl Table {
     pub fn sorted_column(&self) -> Option<usize> {
         self.columns.iter().position(|column| column.indexing.sorted)
     }
-
-    /// The indexes that the config asks for and that are not built.
-    pub fn pending_indexes(&self) -> Vec<PendingIndex> {
-        let of_columns = self.columns.iter().flat_map(|column| {
-            column.indexing.pending.iter().map(|kind| PendingIndex { kind, column: Some(column.name.clone()) })
-        });
-        of_columns.collect()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct PendingIndex {
-    pub kind: &'static str,
-    /// A star-tree belongs to no one column.
-    pub column: Option<String>,
-}
-
-impl std::fmt::Display for PendingIndex {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.kind)?;
-        self.column.as_ref().map_or(Ok(()), |column| write!(f, "({column})"))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -28,7 +28,6 @@ impl Table {
         let mut whole = TableStatus {
             name: spec.name.clone(),
             state: if self.is_paused() { TableState::Paused } else { TableState::Healthy },
-            pending_indexes: spec.pending_indexes().iter().map(ToString::to_string).collect(),
             ..TableStatus::default()
         };
         let mut counted = HashSet::new();

@@ -120,7 +120,6 @@ pub struct TableStatus {
     /// This and the next count from the node's start.
     pub late_rows: u64,
     pub skipped_records: u64,
-    pub pending_indexes: Vec<String>,
     /// Source fields that no column or transform reads, since the node's start or the last change of config.
     pub unread_fields: Vec<String>,
     pub partitions: Vec<PartitionStatus>,

@@ -104,7 +104,9 @@ const KINDS: &[Kind] = &[
     },
     Kind {
         name: "fst",
-        builder: |column| (column.spec.indexing.fst && !column.spec.indexing.inverted).then(|| Box::new(FstIndexBuilder) as _),
+        builder: |column| {
+            (column.spec.indexing.fst && !column.spec.indexing.inverted).then(|| Box::new(FstIndexBuilder) as _)
+        },
         read: |from| Ok(Box::new(FstIndex(Postings::read(from)?))),
     },
 ];

@@ -29,7 +29,6 @@ import { get, path, query } from "./api.js";
  * @property {number} memoryBytes
  * @property {number} rejectedRecords
  * @property {number} lateRows
- * @property {string[]} pendingIndexes
  * @property {string[]} unreadFields
  * @property {Partition[]} partitions
  * @typedef {Status & {rates: [ms: number, perSecond: number][], lagRecords: number?, lagMs: number?}} LiveStatus

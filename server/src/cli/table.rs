@@ -214,8 +214,6 @@ impl Definition {
 pub struct Outcome {
     status: String,
     unrecognized_properties: Map<String, Value>,
-    #[serde(default)]
-    pending_indexes: Vec<String>,
 }
 
 impl Outcome {
@@ -224,7 +222,7 @@ impl Outcome {
         for (path, reason) in &self.unrecognized_properties {
             say(format!("  ignored: {path}: {}", shown(reason)))?;
         }
-        Ok(self.pending_indexes.iter().try_for_each(|index| say(format!("  not built: {index}")))?)
+        Ok(())
     }
 }
 
@@ -281,9 +279,7 @@ fn status(client: &Client, table: &str) -> Result<()> {
     if let fields @ [_, ..] = items(&status["unreadFields"]) {
         say(format!("  unread    {}", fields.iter().map(shown).collect::<Vec<_>>().join(", ")))?;
     }
-    for (label, key) in [("not built", "pendingIndexes"), ("error", "errors")] {
-        items(&status[key]).iter().try_for_each(|item| say(format!("  {label:9} {}", shown(item))))?;
-    }
+    items(&status["errors"]).iter().try_for_each(|item| say(format!("  {:9} {}", "error", shown(item))))?;
     let columns = [
         ("stream", "stream"),
         ("partition", "partition"),

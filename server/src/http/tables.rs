@@ -6,7 +6,7 @@ use std::sync::Arc;
 use actix_web::web::{Json, Payload, Query, ReqData, ThinData};
 use actix_web::{FromRequest, HttpRequest, dev};
 use gamay_actors::Right::{Admin, Read};
-use gamay_actors::{Accepted, Caller, Node, NodeError, Table};
+use gamay_actors::{Caller, Node, NodeError, Table};
 use gamay_spec::{TableType, normalized_config, redacted_config};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -99,14 +99,14 @@ async fn list(node: ThinData<Node>, caller: ReqData<Caller>, request: HttpReques
 
 async fn create(node: ThinData<Node>, request: HttpRequest, payload: Payload) -> Reply {
     let accepted = node.create_table(body::document(&request, payload).await?).await.map_err(config_error)?;
-    Ok(with_notes(done(format!("Table {} successfully added", accepted.name_with_type)), &accepted))
+    Ok(with_ignored(done(format!("Table {} successfully added", accepted.name_with_type)), &accepted.ignored))
 }
 
 async fn update(node: ThinData<Node>, AllNamed(tables): AllNamed, request: HttpRequest, payload: Payload) -> Reply {
     let config = body::document(&request, payload).await?;
     let name = if let [only] = &tables[..] { only.spec().name_with_type() } else { tables[0].spec().name.clone() };
     let accepted = node.update_table(&name, config).await.map_err(config_error)?;
-    Ok(with_notes(done(format!("Table config updated for {}", accepted.name_with_type)), &accepted))
+    Ok(with_ignored(done(format!("Table config updated for {}", accepted.name_with_type)), &accepted.ignored))
 }
 
 async fn validate(node: ThinData<Node>, request: HttpRequest, payload: Payload) -> Reply {
@@ -114,7 +114,7 @@ async fn validate(node: ThinData<Node>, request: HttpRequest, payload: Payload) 
     let accepted = node.validate_table(&config).map_err(config_error)?;
     let shown = redacted_config(&normalized_config(&config).map_err(NodeError::from)?);
     let table_type = shown["tableType"].as_str().unwrap_or_default().to_owned();
-    Ok(with_notes(Json(json!({table_type: shown})), &accepted))
+    Ok(with_ignored(Json(json!({table_type: shown})), &accepted.ignored))
 }
 
 /// A schema that is missing is a fault of the config, not of the URL.
@@ -123,14 +123,6 @@ fn config_error(error: NodeError) -> ApiError {
         NodeError::NoSuchSchema(_) => ApiError::bad_request(error.to_string()),
         other => other.into(),
     }
-}
-
-fn with_notes(reply: Json<Value>, accepted: &Accepted) -> Json<Value> {
-    let mut reply = with_ignored(reply, &accepted.ignored);
-    if !accepted.pending_indexes.is_empty() {
-        reply["pendingIndexes"] = accepted.pending_indexes.iter().map(ToString::to_string).collect();
-    }
-    reply
 }
 
 async fn show(AllNamed(tables): AllNamed) -> Json<Value> {

@@ -23,7 +23,7 @@ enum Query {
 impl Query {
     fn random(rng: &mut StdRng, depth: u32) -> Self {
         match rng.random_range(0..if depth > 0 { 6 } else { 4 }) {
-            0 => Self::Prefix(*["a", "é", "b", "t"].choose(rng).unwrap()),
+            0 => Self::Prefix(["a", "é", "b", "t"].choose(rng).unwrap()),
             1..4 => {
                 let first = *WORDS[..WORDS.len() - 1].choose(rng).unwrap();
                 let others = (0..rng.random_range(0..3)).map(|_| *WORDS.choose(rng).unwrap()).collect_vec();
@@ -31,7 +31,7 @@ impl Query {
             }
             _ => {
                 let [left, right] = [(); 2].map(|()| Box::new(Self::random(rng, depth - 1)));
-                Self::Join(left, *["AND", "OR", "AND NOT"].choose(rng).unwrap(), right)
+                Self::Join(left, ["AND", "OR", "AND NOT"].choose(rng).unwrap(), right)
             }
         }
     }

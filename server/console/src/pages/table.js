@@ -49,12 +49,11 @@ function partitionList(partitions) {
 
 /** @type {(status: LiveStatus) => Child} */
 function overview(status) {
-  const { lagMs, lagRecords, unreadFields, pendingIndexes } = status;
+  const { lagMs, lagRecords, unreadFields } = status;
   const [points, axis] = rateHistory(status);
   const notes = [
     status.errors.map((error) => ui.notice("bad", ui.sentence(error))),
     unreadFields.length > 0 && ui.notice("warn", "No column reads these source fields:", unreadFields.map(ui.chip)),
-    pendingIndexes.length > 0 && ui.notice("warn", "These indexes are not built:", pendingIndexes.map(ui.chip)),
   ];
   const tiles = [
     ui.tile("Rows", count(status.rows), `in ${counted(status.segments, "segment")}`),
