@@ -40,7 +40,7 @@ pub use memory::BodyMemory;
 pub use node::{Node, NodeOptions};
 pub use queries::{Queries, QueryStream};
 pub use registrar::Accepted;
-pub use storage::{CommitJob, JobState, bucket};
+pub use storage::{CommitJob, JobState, Verified, bucket, verify};
 pub use table::{
     CheckRequest, Checked, Imported, InferRequest, Inferred, PartitionStatus, Resume, SegmentStatus, Table, TableState,
     TableStatus, Upload, Written,

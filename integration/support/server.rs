@@ -37,6 +37,11 @@ impl Server {
 
     /// Starts with more flags for `gamay serve` and more environment variables. Restarts keep them.
     pub fn start_with(flags: &[&str], env: &[(&str, &str)]) -> Self {
+        Self::try_start_with(flags, env).unwrap_or_else(|log| panic!("the server exited while starting: {log}"))
+    }
+
+    /// If the server exits instead, the error is its log.
+    pub fn try_start_with(flags: &[&str], env: &[(&str, &str)]) -> Result<Self, String> {
         let agent = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
@@ -52,8 +57,8 @@ impl Server {
             agent: agent.into(),
             authorization: None,
         };
-        server.restart();
-        server
+        server.try_restart();
+        if server.is_running() { Ok(server) } else { Err(server.log()) }
     }
 
     pub fn data_dir(&self) -> PathBuf {

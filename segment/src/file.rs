@@ -219,6 +219,15 @@ impl SegmentFile {
         Ok(Self { source, rows: footer.rows as usize, notes: footer.notes, shared: footer.shared, sections })
     }
 
+    /// Reads the whole file, which opening it does not.
+    pub fn check_sections(&self, segment: &str) -> Result<()> {
+        for section in self.sections.values() {
+            let checked = self.checked(section.range(), section.checksum)?;
+            checked.map_err(|cause| damaged(segment, format!("column `{}`: {cause}", section.name)))?;
+        }
+        self.shared.iter().try_for_each(|section| self.shared_section(segment, &section.name, |_| Ok(())).map(drop))
+    }
+
     /// Where a column is, if the file has it.
     pub fn range_of(&self, column: &str) -> Option<Range<usize>> {
         self.sections.get(column).map(Section::range)

@@ -26,6 +26,7 @@ mod segment;
 mod snapshot;
 mod sorting;
 mod star_tree;
+mod verify;
 
 use arrow::array::ArrayRef;
 
@@ -50,6 +51,7 @@ pub use row_set::RowSet;
 pub use segment::{ColumnRef, Segment, SegmentBatches, SegmentId};
 pub use snapshot::{SegmentView, Snapshot};
 pub use star_tree::{Question, StarTreeRead, Summary, Totals};
+pub use verify::{verify_segment, verify_winners};
 
 /// The unit of packing, of min/max pruning, of copy-on-write liveness and of row addresses.
 pub const PAGE_ROWS: usize = 4096;

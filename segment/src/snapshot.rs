@@ -29,22 +29,11 @@ impl SegmentView {
 
     /// `winners` is what [`SegmentView::encode_winners`] gave.
     pub fn restore(segment: Arc<Segment>, winners: Option<&[u8]>) -> Result<Self> {
-        let Some(mut bytes) = winners else {
+        let Some(bytes) = winners else {
             return Ok(Self { live: (0..segment.rows() as u32).collect(), ..Self::new(segment) });
         };
-        let checksum = bytes.split_off(..4).and_then(|checksum| checksum.try_into().ok()).map(u32::from_le_bytes);
-        let intact = checksum == Some(crc32fast::hash(bytes));
-        let mut next = || {
-            let rows = RoaringBitmap::deserialize_from(&mut bytes).ok()?;
-            rows.max().is_none_or(|last| (last as usize) < segment.rows()).then(|| rows.iter().collect())
-        };
-        match intact.then(|| (next(), next())) {
-            Some((Some(live), Some(tombstones))) => Ok(Self { segment, live, tombstones }),
-            _ => Err(SegmentError::Damaged {
-                segment: segment.name().to_owned(),
-                cause: "the record of its live rows does not match its checksum".to_owned(),
-            }),
-        }
+        let (live, tombstones) = decode_winners(segment.name(), segment.rows(), bytes)?;
+        Ok(Self { segment, live, tombstones })
     }
 
     /// A CRC-32, then the live rows and the tombstones as roaring bitmaps. `None` if every row is live.
@@ -87,6 +76,20 @@ impl SegmentView {
         winners.unite(&self.tombstones.to_row_set(self.segment.rows()));
         winners
     }
+}
+
+/// The live rows and the tombstones of a segment with that many rows.
+pub(crate) fn decode_winners(segment: &str, rows: usize, mut bytes: &[u8]) -> Result<(Liveness, Liveness)> {
+    let checksum = bytes.split_off(..4).and_then(|checksum| checksum.try_into().ok()).map(u32::from_le_bytes);
+    let intact = checksum == Some(crc32fast::hash(bytes));
+    let mut next = || {
+        let found = RoaringBitmap::deserialize_from(&mut bytes).ok()?;
+        found.max().is_none_or(|last| (last as usize) < rows).then(|| found.iter().collect())
+    };
+    intact.then(|| next().zip(next())).flatten().ok_or_else(|| SegmentError::Damaged {
+        segment: segment.to_owned(),
+        cause: "the record of its live rows does not match its checksum".to_owned(),
+    })
 }
 
 /// Every key has at most one winner in it.

@@ -40,6 +40,27 @@ struct Envelope<'a> {
     content: &'a RawValue,
 }
 
+pub(super) enum Location {
+    Directory(PathBuf),
+    Cloud(url::Url),
+}
+
+impl Location {
+    pub fn parse(location: &str) -> Result<Self> {
+        if !location.contains("://") {
+            return Ok(Self::Directory(location.into()));
+        }
+        let url = cloud::parse_url(location)?;
+        let cause = "write it as file:///absolute/path".to_owned();
+        match url.scheme() {
+            "file" => {
+                url.to_file_path().map(Self::Directory).map_err(|()| NodeError::DeepStoreUrl { url: url.into(), cause })
+            }
+            _ => Ok(Self::Cloud(url)),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Place {
     /// Its files are written and mapped in place.
@@ -57,14 +78,11 @@ pub(crate) struct DeepStore {
 impl DeepStore {
     /// `location` is a directory or a URL. Only a remote store opens a cache.
     pub async fn connect(location: &str, open_cache: impl FnOnce() -> Result<Cache>) -> Result<Self> {
-        if !location.contains("://") {
-            return Self::in_directory(LocalPath::new(location));
-        }
-        let url = cloud::parse_url(location)?;
+        let url = match Location::parse(location)? {
+            Location::Directory(directory) => return Self::in_directory(&directory),
+            Location::Cloud(url) => url,
+        };
         let refuse = |cause: &str| NodeError::DeepStoreUrl { url: url.to_string(), cause: cause.to_owned() };
-        if url.scheme() == "file" {
-            return Self::in_directory(&url.to_file_path().map_err(|()| refuse("write it as file:///absolute/path"))?);
-        }
         // This client's connections would belong to the calling thread.
         if !has_conditional_puts(&*cloud::client(&url)?).await.map_err(|cause| refuse(&with_causes(&cause)))? {
             return Err(refuse(
@@ -90,22 +108,7 @@ impl DeepStore {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-        let bytes = self.objects.get(path).await?.bytes().await?;
-        let damaged =
-            |cause: &dyn std::fmt::Display| NodeError::Damaged { file: path.to_string(), cause: cause.to_string() };
-        let Version { format: found } = serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
-        if found > FORMAT {
-            return Err(NodeError::NewerFormat { file: path.to_string(), found, supported: FORMAT });
-        }
-        let Envelope { checksum, content, .. } = serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
-        if crc32fast::hash(content.get().as_bytes()) != checksum {
-            return Err(damaged(&"its checksum does not match"));
-        }
-        serde_json::from_str(content.get()).map_err(|cause| damaged(&cause))
+        unwrap(path, &self.objects.get(path).await?.bytes().await?)
     }
 
     pub async fn put(&self, path: &Path, document: &impl Document) -> Result<()> {
@@ -146,6 +149,24 @@ fn with_causes(error: &dyn std::error::Error) -> String {
         Some(root) => format!("{text}: {root}"),
         None => text,
     }
+}
+
+pub(super) fn unwrap<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let damaged =
+        |cause: &dyn std::fmt::Display| NodeError::Damaged { file: path.to_string(), cause: cause.to_string() };
+    let Version { format: found } = serde_json::from_slice(bytes).map_err(|cause| damaged(&cause))?;
+    if found > FORMAT {
+        return Err(NodeError::NewerFormat { file: path.to_string(), found, supported: FORMAT });
+    }
+    let Envelope { checksum, content, .. } = serde_json::from_slice(bytes).map_err(|cause| damaged(&cause))?;
+    if crc32fast::hash(content.get().as_bytes()) != checksum {
+        return Err(damaged(&"its checksum does not match"));
+    }
+    serde_json::from_str(content.get()).map_err(|cause| damaged(&cause))
 }
 
 fn wrap(document: &impl Document) -> Vec<u8> {

@@ -43,11 +43,11 @@ impl TableEntry {
     }
 }
 
-fn data_path(table: Uuid) -> Path {
+pub(super) fn data_path(table: Uuid) -> Path {
     Path::from(format!("data/{table}"))
 }
 
-fn named(folder: &str, name: &str) -> Path {
+pub(super) fn named(folder: &str, name: &str) -> Path {
     Path::from_iter([folder, &format!("{}.json", name.to_lowercase())])
 }
 

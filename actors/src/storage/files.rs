@@ -23,7 +23,7 @@ use crate::faults::step;
 
 /// `{epoch}-{serial}.{kind}`. No two writers ever choose the same one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct FileName(String);
+pub(crate) struct FileName(pub(super) String);
 
 impl FileName {
     /// `None` for a file that is not ours.

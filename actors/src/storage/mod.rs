@@ -22,6 +22,7 @@ mod files;
 mod manifest;
 mod mapped;
 mod remote;
+mod verify;
 
 pub(crate) use cache::Cache;
 pub(crate) use catalog::Catalog;
@@ -31,3 +32,4 @@ pub(crate) use deep_store::{DeepStore, Document};
 pub(crate) use definitions::TableEntry;
 pub(crate) use files::{FileName, GroupFiles};
 pub(crate) use manifest::{Manifest, Manifests, SegmentEntry, WinnersEntry};
+pub use verify::{Verified, verify};

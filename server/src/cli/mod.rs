@@ -1,4 +1,4 @@
-//! The command line. Every command but `serve` is a client of the HTTP API.
+//! The command line. Every command but `serve` and `verify` is a client of the HTTP API.
 
 mod client;
 mod cluster;
@@ -13,6 +13,7 @@ mod sql;
 mod statements;
 mod table;
 mod trials;
+mod verify;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -54,6 +55,8 @@ pub enum Command {
     Import(Box<import::Import>),
     /// Write a table or a query's rows to a file
     Export(export::Export),
+    /// Check every file of a deep store, without changing it
+    Verify(verify::Verify),
     /// Print the script that completes gamay's commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -68,6 +71,7 @@ impl Command {
             Self::Cluster(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Export(command) => command.run(),
+            Self::Verify(command) => command.run(),
             Self::Completions { shell } => {
                 // The generator panics if it cannot write.
                 let mut script = Vec::new();

@@ -69,7 +69,7 @@ pub struct Checkpoint {
     pub keys: Vec<UsedKey>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Name {
     Entry(u64),
     Checkpoint(u64),
@@ -101,11 +101,13 @@ pub fn encode(message: &impl Message) -> Bytes {
 }
 
 pub fn decode<M: Message + Default>(object: &Bytes) -> Result<M, String> {
-    let checked = object.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body) == u32::from_le_bytes(**sum));
-    let (body, _) = checked.ok_or("its checksum does not match")?;
+    let (body, checksum) = object.split_last_chunk().ok_or("it is cut short")?;
     match body.strip_prefix(MAGIC) {
+        Some([version, ..]) if *version > VERSION => {
+            Err(format!("it has format version {version}, and this Gamay reads up to {VERSION}; upgrade Gamay"))
+        }
+        _ if crc32fast::hash(body) != u32::from_le_bytes(*checksum) => Err("its checksum does not match".into()),
         Some([VERSION, message @ ..]) => M::decode(object.slice_ref(message)).map_err(|error| error.to_string()),
-        Some([version, ..]) => Err(format!("it has format version {version}, which needs a newer Gamay")),
         _ => Err("it is not part of a push log".into()),
     }
 }

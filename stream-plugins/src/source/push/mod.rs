@@ -9,9 +9,11 @@
 mod format;
 mod keys;
 mod store;
+mod verify;
 mod writer;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -32,6 +34,7 @@ use super::{
 };
 
 const STREAM: &str = PartitionId::PUSH_STREAM;
+const MISSING: &str = "it is missing";
 const MOST_REQUEST_BYTES: usize = 256 << 20;
 const MOST_UNREAD_BYTES: usize = 64 << 20;
 const MOST_WAITING_REQUESTS: usize = 1024;
@@ -151,7 +154,7 @@ impl PushLog {
     pub async fn open(store: Arc<dyn ObjectStore>, prefix: Path, committed: &Position) -> Result<Self, SourceError> {
         let store = Store { objects: store, prefix };
         let overtaken = || SourceError::unavailable(STREAM, AppendError::Fenced);
-        let first = store.trimmed_before().await?;
+        let Range { start: first, end } = store.untrimmed().await?;
         let mut keys = Keys::default();
         if first > 0 {
             let checkpoint: Checkpoint = store.get(Name::Checkpoint(first)).await?.ok_or_else(overtaken)?;
@@ -171,12 +174,16 @@ impl PushLog {
             }
             // A fence in the place of a lost entry would hide the loss.
             log.tail.borrow().index(committed)?;
+            if number < end {
+                let is_trimmed = log.store.untrimmed().await?.start > number;
+                return Err(if is_trimmed { overtaken() } else { log.store.unreadable(Name::Entry(number), MISSING) });
+            }
             if log.store.create(number, &format::encode(&fence)).await? {
                 break;
             }
         }
         // If a newer owner trimmed meanwhile, the number may have been free only because of that.
-        if log.store.trimmed_before().await? > number {
+        if log.store.untrimmed().await?.start > number {
             return Err(overtaken());
         }
         log.add(fence);
@@ -286,7 +293,7 @@ impl PartitionReader for Reader {
                 Some(entry) => entry,
                 None => {
                     let stored = self.log.store.get(name).await?;
-                    Arc::new(stored.ok_or_else(|| self.log.store.unreadable(name, "it is missing"))?)
+                    Arc::new(stored.ok_or_else(|| self.log.store.unreadable(name, MISSING))?)
                 }
             };
             for (index, row) in entry.rows().enumerate() {

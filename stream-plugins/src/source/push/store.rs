@@ -1,5 +1,6 @@
 //! Reads and writes the push log's objects in the deep store.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ pub struct Store {
 }
 
 impl Store {
-    async fn bytes(&self, name: Name) -> Result<Option<Bytes>, SourceError> {
+    pub async fn bytes(&self, name: Name) -> Result<Option<Bytes>, SourceError> {
         match self.objects.get(&name.path(&self.prefix)).await {
             Ok(object) => object.bytes().await.map(Some).map_err(outage),
             Err(Error::NotFound { .. }) => Ok(None),
@@ -52,18 +53,19 @@ impl Store {
         self.bytes(name).await?.map(|found| found == object).ok_or_else(|| outage(error))
     }
 
-    async fn list(&self) -> Result<Vec<(Name, u64)>, SourceError> {
+    /// Each object with its size.
+    pub async fn list(&self) -> Result<Vec<(Name, u64)>, SourceError> {
         let objects: Vec<_> = self.objects.list(Some(&self.prefix)).try_collect().await.map_err(outage)?;
         Ok(objects.iter().filter_map(|object| Some((Name::of(&object.location)?, object.size))).collect())
     }
 
-    /// The number of the newest checkpoint, before which entries may be gone.
-    pub async fn trimmed_before(&self) -> Result<u64, SourceError> {
-        let checkpoints = self.list().await?.into_iter().filter_map(|(name, _)| match name {
-            Name::Checkpoint(number) => Some(number),
-            Name::Entry(_) => None,
-        });
-        Ok(checkpoints.max().unwrap_or(0))
+    /// The entries that must be there: from the newest checkpoint, before which they may be gone, to the last.
+    pub async fn untrimmed(&self) -> Result<Range<u64>, SourceError> {
+        let widen = |Range { start, end }: Range<u64>, (name, _)| match name {
+            Name::Checkpoint(number) => start.max(number)..end.max(number),
+            Name::Entry(number) => start..end.max(number.saturating_add(1)),
+        };
+        Ok(self.list().await?.into_iter().fold(0..0, widen))
     }
 
     /// Replaces everything before entry `number` with a checkpoint, except the fences.
