@@ -3,6 +3,7 @@
 mod api;
 mod cli;
 mod clients;
+mod damage;
 mod cluster;
 mod console;
 mod crashes;
@@ -11,6 +12,7 @@ mod deep_store;
 mod docs;
 mod files;
 mod index_twins;
+mod fixtures;
 mod lifecycle;
 mod limits;
 mod monitoring;
