@@ -1,74 +1,21 @@
-//! Cloud deep stores, on MinIO: recovery, fencing, the cache and outages.
+//! Cloud deep stores: recovery, fencing, the cache and outages.
+
+mod bucket;
 
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::proxy::Proxy;
+pub use self::bucket::Bucket;
+use self::bucket::{Cloud, SECRET};
 use crate::streams::{await_error, await_healthy, table_config, with};
-use crate::support::{Server, Topic, eventually, eventually_eq, run, service, unique_name};
+use crate::support::{Server, Topic, eventually_eq, gamay, run};
 
-const PORT: u16 = 19000;
-const SECRET: &str = "gamay-secret";
 const TOTALS: &str = "SELECT COUNT(*), SUM(n) FROM t";
-
-/// Deleted on drop.
-pub struct Bucket {
-    name: String,
-    pub proxy: Proxy,
-}
-
-impl Bucket {
-    pub fn new() -> Self {
-        service("s3");
-        let bucket = Self { name: unique_name("gamay").replace('_', "-"), proxy: Proxy::start(PORT) };
-        run(bucket.request("PUT", "").arg("--fail"));
-        bucket
-    }
-
-    fn request(&self, method: &str, query: &str) -> Command {
-        let mut curl = Command::new("curl");
-        curl.args(["-sS", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("gamay:{SECRET}"), "-X", method]);
-        curl.args(["--noproxy", "*", &format!("http://127.0.0.1:{PORT}/{}{query}", self.name)]);
-        curl
-    }
-
-    /// With an empty disk.
-    pub fn node(&self, cache: &str) -> Server {
-        self.node_with(&["--cache", cache])
-    }
-
-    pub fn node_with(&self, flags: &[&str]) -> Server {
-        let (url, endpoint) = (format!("s3://{}/some/folder", self.name), endpoint(self.proxy.port));
-        Server::start_with(&[&["--deep-store", &url], flags].concat(), &environment(&endpoint))
-    }
-}
-
-impl Drop for Bucket {
-    fn drop(&mut self) {
-        _ = self.request("DELETE", "").args(["-H", "x-minio-force-delete: true"]).output();
-    }
-}
-
-fn endpoint(port: u16) -> String {
-    format!("http://127.0.0.1:{port}")
-}
-
-/// Without static keys, the client would ask the instance metadata address for some.
-fn environment(endpoint: &str) -> [(&str, &str); 5] {
-    [
-        ("AWS_ENDPOINT_URL_S3", endpoint),
-        ("AWS_ACCESS_KEY_ID", "gamay"),
-        ("AWS_SECRET_ACCESS_KEY", SECRET),
-        ("AWS_REGION", "us-east-1"),
-        ("AWS_EC2_METADATA_DISABLED", "true"),
-    ]
-}
 
 fn create_table(server: &Server, mode: &str) {
     let fields = [("id", "INT"), ("n", "INT"), ("a", "STRING"), ("b", "STRING")];
@@ -96,9 +43,28 @@ pub fn metric(server: &Server, name: &str) -> u64 {
     metrics.lines().find_map(|line| line.strip_prefix(&format!("gamay_{name} "))?.parse().ok()).unwrap()
 }
 
-#[test]
-fn an_empty_node_serves_the_table_and_fences_the_old_one() {
-    let bucket = Bucket::new();
+/// Runs each function as a test in every cloud.
+macro_rules! in_every_cloud {
+    ($($test:ident),*) => {$(
+        mod $test {
+            #[test]
+            fn s3() { super::$test(super::Cloud::S3) }
+            #[test]
+            fn gcs() { super::$test(super::Cloud::Gcs) }
+            #[test]
+            fn azure() { super::$test(super::Cloud::Azure) }
+        }
+    )*};
+}
+
+in_every_cloud!(
+    an_empty_node_serves_the_table_and_fences_the_old_one,
+    an_outage_shows_and_heals_while_queries_go_on,
+    a_failed_multipart_upload_is_aborted_and_tried_again
+);
+
+fn an_empty_node_serves_the_table_and_fences_the_old_one(cloud: Cloud) {
+    let bucket = Bucket::in_cloud(cloud);
     let mut stale = bucket.node("1GiB");
     create_table(&stale, "FULL");
     commit_rows(&stale, 0..100, 1, 8);
@@ -172,9 +138,8 @@ fn the_cache_takes_new_segments_outlasts_a_restart_and_mends_damage() {
     }
 }
 
-#[test]
-fn an_outage_shows_and_heals_while_queries_go_on() {
-    let bucket = Bucket::new();
+fn an_outage_shows_and_heals_while_queries_go_on(cloud: Cloud) {
+    let bucket = Bucket::in_cloud(cloud);
     let first = bucket.node("1GiB");
     create_table(&first, "FULL");
     commit_rows(&first, 0..10, 1, 8);
@@ -225,25 +190,30 @@ fn a_stream_waits_out_an_outage_and_is_then_read_exactly_once() {
     }
 }
 
-#[test]
-fn a_failed_multipart_upload_is_aborted_and_tried_again() {
-    let bucket = Bucket::new();
+fn a_failed_multipart_upload_is_aborted_and_tried_again(cloud: Cloud) {
+    let bucket = Bucket::in_cloud(cloud);
     let server = bucket.node("1GiB");
     create_table(&server, "PARTIAL");
-    bucket.proxy.refuse("partNumber=2");
+    let late_step = if cloud == Cloud::Azure { "comp=blocklist" } else { "partNumber=2" };
+    bucket.proxy.refuse(late_step);
     for id in 0..9 {
         server.push("t", json!([{"id": id, "a": id.to_string().repeat(1 << 20)}]));
     }
     server.post("/tables/t/forceCommit", "").ok();
-    await_error(&server, "t", "partNumber=2");
+    await_error(&server, "t", late_step);
     bucket.proxy.heal();
     await_healthy(&server, "t");
     server.commit("t");
-    eventually(|| match run(bucket.request("GET", "?uploads=").arg("--fail")) {
-        uploads if uploads.contains("<UploadId>") => Err(uploads),
-        _ => Ok(()),
-    });
-    assert_eq!(bucket.node("1GiB").rows("SELECT SUM(length(a)) FROM t"), json!([[9 << 20]]));
+    eventually_eq(|| bucket.has_unfinished_uploads(), false);
+    let owner = bucket.node("1GiB");
+    assert_eq!(owner.rows("SELECT SUM(length(a)) FROM t"), json!([[9 << 20]]));
+
+    // The owner is not fenced by a check, and its drop leaves only the schema.
+    let verify = || run(gamay().args(["verify", &bucket.url]).envs(bucket.environment()));
+    assert!(verify().contains("Tables: 1."));
+    owner.push("t", json!([{"id": 9}]));
+    owner.request("DELETE", "/tables/t", &[], "").ok();
+    eventually_eq(|| verify().contains("Tables: 0. Files checked: 1."), true);
 }
 
 /// An S3 endpoint that gives every request the same answer.
@@ -261,7 +231,7 @@ fn always(status: u16, body: &'static str) -> String {
             _ = std::io::copy(&mut client, &mut std::io::sink());
         }
     });
-    endpoint(port)
+    format!("http://127.0.0.1:{port}")
 }
 
 #[test]
@@ -279,9 +249,9 @@ fn a_store_that_cannot_serve_is_refused_without_showing_secrets() {
     ];
     for (url, endpoint, expected) in cases {
         let directory = tempfile::tempdir().unwrap();
-        let mut serve = crate::support::gamay();
+        let mut serve = gamay();
         serve.args(["serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--deep-store", url, "--data-dir"]);
-        let output = serve.arg(directory.path()).envs(environment(&endpoint)).output().unwrap();
+        let output = serve.arg(directory.path()).envs(Cloud::S3.environment(&endpoint)).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && said.contains(expected) && !said.contains("hunter2"), "{url}: {said}");
     }
