@@ -14,13 +14,15 @@ import json
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 import boto3
 import fastavro
+import psutil
 import pulsar
 from engines import Gamay, Json
 from report import shown
@@ -30,6 +32,7 @@ from workload import PARTITIONS, Message, Workload, publish, scratch_topic, stre
 
 SERVICE = Path(__file__).parent.parent / "scripts/service"
 KINESIS, PULSAR = "http://127.0.0.1:14568", "pulsar://127.0.0.1:16650"
+PULSAR_TOPICS = "http://127.0.0.1:18080/admin/v2/persistent/public/default"
 
 
 def record(name: str, **fields: object) -> Json:
@@ -67,10 +70,18 @@ class Bench:
                 gamay.kill()
 
     def measure(self, gamay: Gamay, workload: Workload, table: Json, rows: int) -> Figures:
+        """Shares of a core show who limits the rate: if it is the service, Gamay's is small."""
+        broker, clocks = service_process(stream_of(table)["streamType"]), []
+        if broker is None:
+            raise SystemExit("the stream's service was not started by scripts/service")
+
         def has_arrived() -> bool:
+            clocks.append([time.monotonic(), gamay.cpu(), sum(broker.cpu_times()[:2]), psutil.cpu_times().idle])
             return sum(each["records"] for each in gamay.send("GET", "/tables/orders/status")["partitions"]) >= rows
 
         seconds, cpu, peak = gamay.ingest(workload.schema, table, has_arrived)
+        elapsed, *spent = (last - first for first, last in zip(clocks[0], clocks[-1]))
+        shares = zip(["Gamay", "the service", "unused"], spent)
         before = gamay.cpu()
         gamay.commit(workload.name)
         gamay.settle()
@@ -83,6 +94,7 @@ class Bench:
         return {
             "rows/CPU-s": rows / cpu,
             "rows/s": rows / seconds,
+            **{f"while reading, % of a core: {who}": 100 * share / elapsed for who, share in shares},
             "peak heap, MB": peak / 1e6,
             "idle, % of a core": idle,
         }
@@ -135,10 +147,11 @@ class Bench:
 
     def kinesis(self) -> Figures:
         workload, stream = Workload("orders", 20_000, 8_000, 1), f"orders-{uuid4()}"
-        with service("kinesis"):
+        with service("kinesis"), ExitStack() as cleanup:
             keys = {"aws_access_key_id": "gamay", "aws_secret_access_key": "gamay"}
             client = boto3.client("kinesis", "us-east-1", endpoint_url=KINESIS, **keys)
             client.create_stream(StreamName=stream, ShardCount=PARTITIONS)
+            cleanup.callback(client.delete_stream, StreamName=stream)
             client.get_waiter("stream_exists").wait(StreamName=stream, WaiterConfig={"Delay": 1})
             records = ({"PartitionKey": key, "Data": value} for _, key, value in workload.messages())
             while batch := list(itertools.islice(records, 500)):
@@ -146,19 +159,21 @@ class Bench:
             settings = {"region": "us-east-1", "endpoint": KINESIS, "accessKey": "gamay", "secretKey": "gamay"}
             return self.from_service(workload, "kinesis", stream, settings)
 
-    def pulsar(self) -> Figures:
-        workload, topic = Workload("orders", 1_000_000, 400_000, 1), f"orders-{uuid4()}"
-        with service("pulsar"):
+    def pulsar(self, partitions: int = PARTITIONS) -> Figures:
+        with service("pulsar"), pulsar_topic(partitions) as topic:
             client = pulsar.Client(PULSAR, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
             lz4 = pulsar.CompressionType.LZ4
             sender = client.create_producer(
                 topic, batching_enabled=True, block_if_queue_full=True, compression_type=lz4
             )
-            for _, key, value in workload.messages():
+            for _, key, value in self.workload.messages():
                 sender.send_async(str(value).encode(), None, partition_key=key)
             sender.flush()
             client.close()
-            return self.from_service(workload, "pulsar", topic, {"stream.pulsar.bootstrap.servers": PULSAR})
+            return self.from_service(self.workload, "pulsar", topic, {"stream.pulsar.bootstrap.servers": PULSAR})
+
+    def pulsar_single(self) -> Figures:
+        return self.pulsar(partitions=1)
 
     def churn(self) -> Figures:
         """50M updates to 1M keys, against a fresh load of those keys."""
@@ -177,21 +192,44 @@ class Bench:
         return figures
 
 
+def service_process(name: str) -> psutil.Process | None:
+    folder = Path(subprocess.check_output([SERVICE, "home"], text=True).strip(), "run", name)
+    try:
+        process = psutil.Process(int((folder / "pid").read_text()))
+        return process if folder.samefile(process.cwd()) else None
+    except (OSError, psutil.Error):
+        return None
+
+
 @contextmanager
 def service(name: str) -> Iterator[None]:
+    """One that ran before is left running."""
+    ran_before = service_process(name) is not None
     subprocess.run([SERVICE, "up", name], check=True)
     try:
         yield
     finally:
-        subprocess.run([SERVICE, "reset", name], check=True)
+        if not ran_before:
+            subprocess.run([SERVICE, "reset", name], check=True)
+
+
+@contextmanager
+def pulsar_topic(partitions: int) -> Iterator[str]:
+    name, headers = f"orders-{uuid4()}", {"Content-Type": "application/json"}
+    url = f"{PULSAR_TOPICS}/{name}/partitions"
+    urllib.request.urlopen(urllib.request.Request(url, str(partitions).encode(), headers, method="PUT"))
+    try:
+        yield name
+    finally:
+        urllib.request.urlopen(urllib.request.Request(f"{url}?force=true", method="DELETE"))
 
 
 def main() -> None:
-    ways = ["json", "append", "partial", "avro", "partitions", "kinesis", "pulsar", "churn"]
+    ways = ["json", "append", "partial", "avro", "partitions", "kinesis", "pulsar", "pulsar_single", "churn"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gamay", metavar="BINARY", required=True)
     parser.add_argument("--way", choices=ways, action="append", help="default: each in turn")
-    parser.add_argument("--rows", type=int, default=5_000_000, help="for the ways that read Kafka, but for churn")
+    parser.add_argument("--rows", type=int, default=5_000_000, help="but for kinesis and churn")
     args = parser.parse_args()
 
     bench, rows = Bench(args.gamay, args.rows), []
