@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["chdb==4.6.0", "psutil"]
+# dependencies = ["chdb==4.6.0", "grpcio", "psutil"]
 # ///
 """Times the import of one table from CSV and from Parquet, into Gamay and into ClickHouse's MergeTree.
 
@@ -8,7 +8,6 @@ It makes its own data, and checks both engines' totals.
 """
 
 import argparse
-import json
 import resource
 import subprocess
 import tempfile
@@ -16,8 +15,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 from chdb import session
+from engines import Gamay
 
 
 @dataclass(frozen=True)
@@ -73,10 +72,6 @@ def cpu_seconds(who: int) -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def parse_totals(line: str) -> list[float]:
-    return [float(total) for total in line.split(",")]
-
-
 def load_clickhouse(path: Path, home: Path) -> Trial:
     with session.Session(str(home)) as clickhouse:
         clickhouse.query(f"CREATE TABLE incidents ({structure()}) ENGINE MergeTree ORDER BY tuple()")
@@ -84,43 +79,28 @@ def load_clickhouse(path: Path, home: Path) -> Trial:
         started, cpu = time.perf_counter(), cpu_seconds(resource.RUSAGE_SELF)
         clickhouse.query(f"INSERT INTO incidents SELECT * FROM {source}")
         seconds, cpu = time.perf_counter() - started, cpu_seconds(resource.RUSAGE_SELF) - cpu
-        return Trial(seconds, cpu, parse_totals(str(clickhouse.query(TOTALS, "CSV"))))
+        return Trial(seconds, cpu, [float(total) for total in str(clickhouse.query(TOTALS, "CSV")).split(",")])
 
 
-def load_gamay(binary: Path, path: Path, home: Path) -> Trial:
+def load_gamay(binary: str, path: Path, home: Path) -> Trial:
     """The CPU time is the server's and the client's together."""
     fields = [{"name": column.name, "dataType": column.gamay_type} for column in COLUMNS]
-    (home / "schema.json").write_text(json.dumps({"schemaName": "incidents", "dimensionFieldSpecs": fields}))
-    (home / "table.json").write_text(json.dumps({"tableName": "incidents", "tableType": "OFFLINE"}))
-    serve = [binary, "serve", "--data-dir", home / "data", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"]
-    server = psutil.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    gamay = Gamay(binary, home / "data")
+    gamay.start()
     try:
-        addresses = home / "data" / "addresses.json"
-        while not addresses.exists():
-            if server.poll() is not None:
-                raise SystemExit("the server exited while starting")
-            time.sleep(0.05)
-        address = json.loads(addresses.read_text())["http"]
-
-        def gamay(*arguments: str | Path) -> str:
-            return subprocess.check_output([binary, *arguments, "--server", address], text=True)
-
-        def cpu_so_far() -> float:
-            return sum(server.cpu_times()[:2]) + cpu_seconds(resource.RUSAGE_CHILDREN)
-
-        gamay("table", "add", home / "schema.json", home / "table.json")
-        started, cpu = time.perf_counter(), cpu_so_far()
-        gamay("import", "incidents", path)
-        seconds, cpu = time.perf_counter() - started, cpu_so_far() - cpu
-        return Trial(seconds, cpu, parse_totals(gamay("sql", TOTALS, "--format", "csv").splitlines()[1]))
+        schema = {"schemaName": "incidents", "dimensionFieldSpecs": fields}
+        gamay.create(schema, {"tableName": "incidents", "tableType": "OFFLINE"})
+        started, cpu = time.perf_counter(), gamay.cpu() + cpu_seconds(resource.RUSAGE_CHILDREN)
+        subprocess.check_output([binary, "import", "incidents", path, "--server", gamay.addresses["http"]])
+        seconds, cpu = time.perf_counter() - started, gamay.cpu() + cpu_seconds(resource.RUSAGE_CHILDREN) - cpu
+        return Trial(seconds, cpu, gamay.query(TOTALS)[0])
     finally:
-        server.kill()
-        server.wait()
+        gamay.kill()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gamay", metavar="BINARY", type=Path, required=True)
+    parser.add_argument("--gamay", metavar="BINARY", required=True)
     parser.add_argument("--rows", type=int, default=7_000_000)
     parser.add_argument("--trials", type=int, default=3, help="the best of them is shown")
     options = parser.parse_args()

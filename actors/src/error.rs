@@ -234,8 +234,7 @@ impl NodeError {
     }
 
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        Self::Panicked(text.unwrap_or("a panic").to_owned())
+        Self::Panicked(gamay_query::panic_text(&*payload).to_owned())
     }
 }
 

@@ -11,6 +11,15 @@ use itertools::Itertools;
 
 use crate::result_schema::pinot_name;
 
+/// The message that a panic was raised with.
+pub fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    payload
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(payload.downcast_ref::<&str>().copied())
+        .unwrap_or("a panic")
+}
+
 /// Pinot's error codes. `code as u16` is the number that clients see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorCode {
@@ -88,8 +97,7 @@ impl QueryError {
     }
 
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        Self::new(ErrorCode::Internal, format!("the query hit a bug in Gamay: {}", text.unwrap_or("a panic")))
+        Self::new(ErrorCode::Internal, format!("the query hit a bug in Gamay: {}", panic_text(&*payload)))
     }
 
     /// DataFusion's error without its wrappers, under `code` unless its cause has a code of its own.

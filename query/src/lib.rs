@@ -34,7 +34,7 @@ pub mod transform;
 pub use datafusion::common::ScalarValue;
 pub use dialect::parse::MAX_SQL_BYTES;
 pub use engine::{Catalog, DEFAULT_TIMEOUT, Description, Engine, Limits, Request};
-pub use error::{ErrorCode, QueryError, Span};
+pub use error::{ErrorCode, QueryError, Span, panic_text};
 pub use functions::Meanings;
 pub use response::{MAX_RESPONSE_BYTES, Response};
 pub use result_schema::ResultSchema;

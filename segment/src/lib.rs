@@ -4,6 +4,7 @@
 //! after which new consuming segments start; its [`Rewrite`]s write the old ones to files, which the group installs
 //! in their place. Queries narrow a segment's live rows with a [`Filter`] and read what is left from each [`Column`].
 
+mod bisect;
 mod cells;
 mod clock;
 mod column;
@@ -31,6 +32,7 @@ mod verify;
 use arrow::array::ArrayRef;
 
 pub use column::{Codes, Column};
+pub use bisect::bisect;
 pub use compaction::{plan_blanking, plan_compaction};
 pub use error::{Result, SegmentError};
 pub use evolution::widen;

@@ -6,13 +6,12 @@ mod plan;
 mod tests;
 mod uses;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{concat, filter_record_batch, nullif};
+use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr_common::utils::scatter;
 use gamay_spec::Column;
@@ -167,11 +166,11 @@ impl Step {
 
     fn run(&self, rows: &RecordBatch, coerce: Coerce) -> (ArrayRef, Rejects) {
         let Some((index, column)) = &self.target else {
-            return bisect(rows, self.expression.data_type(), &|rows| self.expression.evaluate(rows));
+            return evaluate_or_reject(rows, self.expression.data_type(), &|rows| self.expression.evaluate(rows));
         };
         let compute = |rows: &RecordBatch| {
             let (values, mut rejects) =
-                bisect(rows, self.expression.data_type(), &|rows| self.expression.evaluate(rows));
+                evaluate_or_reject(rows, self.expression.data_type(), &|rows| self.expression.evaluate(rows));
             let (values, misfits) = coerce(&values, column);
             rejects.extend(misfits);
             (values, rejects)
@@ -197,7 +196,7 @@ impl Filter {
         let test = |rows: &RecordBatch| {
             convert(&self.expression.evaluate(rows)?, &DataType::Boolean).map_err(|e| QueryError::invalid(e.message()))
         };
-        let (verdicts, mut failures) = bisect(rows, &DataType::Boolean, &test);
+        let (verdicts, mut failures) = evaluate_or_reject(rows, &DataType::Boolean, &test);
         let mut dropped = verdicts.as_boolean().iter().map(|verdict| verdict == Some(true)).collect_vec();
         if let Some(unknown) = any_unchanged(self.expression.inputs(), unchanged) {
             unknown.set_indices().for_each(|row| dropped[row] = false);
@@ -213,32 +212,18 @@ impl Filter {
     }
 }
 
-/// Evaluates a batch, halving what fails until the bad rows stand alone. Their values are NULL.
-fn bisect(
+/// The rows on which `evaluate` fails are rejected, and their values are NULL.
+fn evaluate_or_reject(
     rows: &RecordBatch,
     data_type: &DataType,
     evaluate: &dyn Fn(&RecordBatch) -> Result<ArrayRef, QueryError>,
 ) -> (ArrayRef, Rejects) {
-    let (mut parts, mut rejects) = (Vec::new(), Rejects::new());
-    let mut pending: Vec<Range<usize>> = std::iter::once(0..rows.num_rows()).collect();
-    while let Some(range) = pending.pop() {
-        match evaluate(&rows.slice(range.start, range.len())) {
-            Ok(values) => parts.push(values),
-            Err(_) if range.len() > 1 => {
-                let middle = range.start.midpoint(range.end);
-                pending.extend([middle..range.end, range.start..middle]);
-            }
-            Err(error) => {
-                parts.push(new_null_array(data_type, range.len()));
-                rejects.extend(range.map(|row| (row as u32, error.message.clone())));
-            }
-        }
-    }
-    match concat(&parts.iter().map(AsRef::as_ref).collect_vec()) {
+    let (count, mut rejects) = (rows.num_rows(), Rejects::new());
+    let reject = |row, error: &QueryError| rejects.push((row as u32, error.message.clone()));
+    match gamay_segment::bisect(count, data_type, |run| evaluate(&rows.slice(run.start, run.len())), reject) {
         Ok(values) => (values, rejects),
         Err(error) => {
-            let all = (0..rows.num_rows() as u32).map(|row| (row, error.to_string()));
-            (new_null_array(data_type, rows.num_rows()), all.collect())
+            (new_null_array(data_type, count), (0..count as u32).map(|row| (row, error.to_string())).collect())
         }
     }
 }

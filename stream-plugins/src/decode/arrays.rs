@@ -253,20 +253,6 @@ impl<'a> Reader for ArrayReader<'a> {
         let Members::Elements(elements, rest) = members else { unreachable!("an object is not a list") };
         Ok(rest.next().map(|element| (*elements, element)))
     }
-
-    fn finish(&mut self) -> Result<(), BadRecord> {
-        Ok(())
-    }
-
-    fn position(&self) -> usize {
-        0
-    }
-
-    fn seek(&mut self, _: usize) {}
-
-    fn skip_nested(&mut self, _: Nested<Members<'a>>) -> Result<(), BadRecord> {
-        Ok(())
-    }
 }
 
 fn span<O: arrow::array::OffsetSizeTrait>(offsets: &[O], row: usize) -> Range<usize> {

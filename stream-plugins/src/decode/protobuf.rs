@@ -277,20 +277,6 @@ impl<'a> Reader for ProtobufReader<'a> {
         let Members::Elements(elements, field) = members else { unreachable!("an object is not a list") };
         Ok(elements.split_off_first().map(|element| Node::Value(element, field.clone())))
     }
-
-    fn finish(&mut self) -> Result<(), BadRecord> {
-        Ok(())
-    }
-
-    fn position(&self) -> usize {
-        0
-    }
-
-    fn seek(&mut self, _: usize) {}
-
-    fn skip_nested(&mut self, _: Nested<Members<'a>>) -> Result<(), BadRecord> {
-        Ok(())
-    }
 }
 
 fn key_text(key: &MapKey) -> String {

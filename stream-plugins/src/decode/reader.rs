@@ -22,17 +22,23 @@ pub(crate) trait Reader: Sized {
 
     fn next_element(&mut self, members: &mut Self::Members) -> Result<Option<Self::Node>, BadRecord>;
 
-    /// Checks that the message ends here.
-    fn finish(&mut self) -> Result<(), BadRecord>;
+    // The next four do nothing by default, which suits a tree. A reader that moves through bytes gives them all.
 
-    fn position(&self) -> usize;
+    /// Checks that the message ends here.
+    fn finish(&mut self) -> Result<(), BadRecord> {
+        Ok(())
+    }
+
+    fn position(&self) -> usize {
+        0
+    }
 
     /// Returns to a position, so that a node or members kept from then can be read again.
-    fn seek(&mut self, position: usize);
+    fn seek(&mut self, _position: usize) {}
 
     /// Passes over an object or array that was just opened.
-    fn skip_nested(&mut self, nested: Nested<Self::Members>) -> Result<(), BadRecord> {
-        skip_members(self, nested, 1)
+    fn skip_nested(&mut self, _nested: Nested<Self::Members>) -> Result<(), BadRecord> {
+        Ok(())
     }
 
     /// Reads an object or array that was just opened, as JSON text.
@@ -128,7 +134,11 @@ pub(crate) fn check_depth(depth: usize) -> Result<(), BadRecord> {
     if depth > MAX_DEPTH { Err(super::json::NotJson::TooDeep.into()) } else { Ok(()) }
 }
 
-fn skip_members<R: Reader>(reader: &mut R, mut nested: Nested<R::Members>, depth: usize) -> Result<(), BadRecord> {
+pub(super) fn skip_members<R: Reader>(
+    reader: &mut R,
+    mut nested: Nested<R::Members>,
+    depth: usize,
+) -> Result<(), BadRecord> {
     check_depth(depth)?;
     loop {
         let next = match nested.is_object {

@@ -1,9 +1,10 @@
 //! Carries a plan out on every column.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryBuilder, BooleanArray, UInt32Array, new_null_array};
-use arrow::compute::{concat, take};
+use arrow::array::{Array, ArrayRef, BinaryBuilder, BooleanArray, UInt32Array};
+use arrow::compute::take;
 use gamay_spec::Strategy;
 use itertools::{Itertools, izip};
 
@@ -11,12 +12,12 @@ use super::combine::combine;
 use super::picks::{Pick, Picks};
 use super::plan::{Action, Plan, Slot, Step};
 use super::stamps::{FLOOR, StampId};
-use crate::Expression;
 use crate::cells::Cells;
-use crate::error::Result;
+use crate::error::{Result, SegmentError};
 use crate::group::apply::{Contest, Resolved, to_cells};
 use crate::group::batch::{Rows, missing_value, needs_value};
 use crate::layout::Layout;
+use crate::{Expression, bisect};
 
 /// Rows of the batch, each with a reason.
 type Faults = Vec<(usize, String)>;
@@ -222,7 +223,7 @@ impl<'a> Merge<'a> {
         self.isolating_faults(column, inputs, rows, &|inputs, count| expression.evaluate(inputs.to_vec(), count))
     }
 
-    /// Bisects a failure down to its rows, which become faults and get NULL.
+    /// The rows on which the function fails become faults, and get NULL.
     fn isolating_faults(
         &mut self,
         column: usize,
@@ -231,21 +232,14 @@ impl<'a> Merge<'a> {
         function: &dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef>,
     ) -> Result<ArrayRef> {
         let spec = &self.layout.table.columns[column];
-        match (function(inputs, rows.len()), rows) {
-            (Err(error), &[row]) => {
-                self.faults.push((row, format!("column `{}` cannot be merged: {error}", spec.name)));
-                Ok(new_null_array(&spec.arrow_type(), 1))
-            }
-            (Err(_), [_, _, ..]) => {
-                let mut half = |first: usize, count: usize| {
-                    let inputs = inputs.iter().map(|input| input.slice(first, count)).collect_vec();
-                    self.isolating_faults(column, &inputs, &rows[first..first + count], function)
-                };
-                let middle = rows.len() / 2;
-                Ok(concat(&[&half(0, middle)?, &half(middle, rows.len() - middle)?])?)
-            }
-            (result, _) => result,
-        }
+        let evaluate = |run: Range<usize>| match run.len() == rows.len() {
+            true => function(inputs, rows.len()),
+            false => function(&inputs.iter().map(|input| input.slice(run.start, run.len())).collect_vec(), run.len()),
+        };
+        let fail = |at: usize, error: &SegmentError| {
+            self.faults.push((rows[at], format!("column `{}` cannot be merged: {error}", spec.name)));
+        };
+        Ok(bisect(rows.len(), &spec.arrow_type(), evaluate, fail)?)
     }
 
     fn check_not_null(&mut self, wave: &[Step]) {

@@ -7,7 +7,7 @@ pub(crate) use schema::{Binary, Schema, Type, TypeId};
 use uuid::Uuid;
 
 use super::BadRecord;
-use super::reader::{Key, Name, Nested, Reader, Token};
+use super::reader::{Key, Name, Nested, Reader, Token, skip_members};
 use super::value::Value;
 
 pub(crate) struct AvroReader<'a> {
@@ -148,6 +148,10 @@ impl<'a> Reader for AvroReader<'a> {
 
     fn finish(&mut self) -> Result<(), BadRecord> {
         if self.input.rest().is_empty() { Ok(()) } else { Err(self.input.expected("the end of the message")) }
+    }
+
+    fn skip_nested(&mut self, nested: Nested<Self::Members>) -> Result<(), BadRecord> {
+        skip_members(self, nested, 1)
     }
 
     fn position(&self) -> usize {
