@@ -79,9 +79,10 @@ impl Rows {
     /// The rows for which `keep` holds.
     pub fn select(self, keep: impl Fn(usize) -> bool) -> Result<Self> {
         let kept: Vec<_> = (0..self.len()).filter(|&row| keep(row)).collect();
-        if kept.len() == self.len() {
-            return Ok(self);
-        }
+        if kept.len() == self.len() { Ok(self) } else { self.take(&kept) }
+    }
+
+    pub(super) fn take(&self, kept: &[usize]) -> Result<Self> {
         let indices = UInt32Array::from_iter_values(kept.iter().map(|&row| row as u32));
         let bits = |bits: &BooleanBuffer| kept.iter().map(|&row| bits.value(row)).collect();
         Ok(Self {

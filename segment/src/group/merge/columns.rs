@@ -20,7 +20,7 @@ use crate::layout::Layout;
 use crate::{Expression, bisect};
 
 /// Rows of the batch, each with a reason.
-type Faults = Vec<(usize, String)>;
+pub(super) type Faults = Vec<(usize, String)>;
 
 pub(super) struct Merged {
     pub resolved: Resolved,

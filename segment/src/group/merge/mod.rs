@@ -8,19 +8,19 @@ mod columns;
 mod combine;
 mod picks;
 mod plan;
+mod replay;
 mod stamps;
 
 pub(crate) use combine::combine;
 use itertools::Itertools;
 
+use self::plan::Plan;
 use super::Group;
 use super::apply::{Applied, Resolved, to_cells};
 use super::batch::{Rejected, Rows};
+use crate::cells::Cells;
 use crate::error::Result;
 use crate::layout::Layout;
-
-/// Past this many bad rows of one key in a batch, the rest that fail go at once, so that a batch takes bounded time.
-const MOST_RETRIES: usize = 16;
 
 pub(super) fn is_needed(layout: &Layout, rows: &Rows) -> bool {
     let any = |flags: &Option<arrow::buffer::BooleanBuffer>| flags.as_ref().is_some_and(|f| f.count_set_bits() > 0);
@@ -46,10 +46,10 @@ pub(super) fn resolve(
     // A row that cannot be merged must leave no trace in any column, so the merge runs again without it.
     let mut rounds = 0;
     loop {
-        let key_cells = to_cells(&layout.key.iter().map(|&at| rows.columns[at].clone()).collect::<Vec<_>>())?;
+        let key_cells = key_cells(layout, &rows)?;
         let keys = group.hasher.keys(key_cells.iter().collect());
         let state = group.read()?;
-        let plan = plan::Plan::new(layout, &rows, &keys, source, state.rows(), state.truncated_at)?;
+        let plan = Plan::new(layout, &rows, &keys, source, state.rows().find(&keys).collect(), state.truncated_at)?;
         drop(state);
         let late = plan.late;
         match columns::merge(layout, &rows, plan)? {
@@ -58,15 +58,21 @@ pub(super) fn resolve(
                 (applied.rows, applied.late) = (rows.len(), late);
                 return Ok((!resolved.deletes.is_empty()).then_some(resolved));
             }
+            // A key's first bad row may be what made its later ones fail, so only that one is sure.
             Err(mut faults) => {
-                // A key's first bad row may be what made its later ones fail, so they get another try.
                 rounds += 1;
-                if rounds <= MOST_RETRIES {
-                    faults.sort_by_key(|&(row, _)| row);
-                    faults = faults.into_iter().unique_by(|&(row, _)| keys.hashes[row].spread()).collect();
-                }
+                faults.sort_by_key(|&(row, _)| row);
+                faults = match rounds {
+                    // Some key has several, and a round for each would take quadratic time.
+                    2 => replay::faults(group, &rows, &keys, source)?,
+                    _ => faults.into_iter().unique_by(|&(row, _)| keys.hashes[row].spread()).collect(),
+                };
                 rows = rows.without(faults, rejected)?;
             }
         }
     }
+}
+
+fn key_cells(layout: &Layout, rows: &Rows) -> Result<Vec<Cells>> {
+    to_cells(&layout.key.iter().map(|&at| rows.columns[at].clone()).collect_vec())
 }

@@ -8,7 +8,7 @@ use super::stamps::{FLOOR, Stamp, StampId, Stamps, Version};
 use crate::cells::{Cell, Cells};
 use crate::error::Result;
 use crate::group::batch::{Order, Rows};
-use crate::group::store::{Keys, Row, Store};
+use crate::group::store::{Keys, Row};
 use crate::layout::Layout;
 use crate::segment::Segment;
 
@@ -63,19 +63,20 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    /// `found` has the winner of each row's key.
     pub fn new(
         layout: &Layout,
         rows: &Rows,
         keys: &Keys,
         source: i64,
-        store: &Store,
+        found: Vec<Option<Row>>,
         floor: Option<Order>,
     ) -> Result<Self> {
         let upsert = layout.upsert().expect("only upsert tables merge");
         let (slots, waves, stored, column_stamps, stamps, latest) = Default::default();
         let lanes = upsert.comparison_columns.len().max(1);
         let mut plan = Self { slots, waves, stored, column_stamps, stamps, late: 0, latest, lanes };
-        let slot_of_row = plan.load(layout, keys, store)?;
+        let slot_of_row = plan.load(layout, keys, &found)?;
 
         let versions = upsert.comparison_columns.iter().map(|&column| Cells::from_arrow(&rows.columns[column]));
         let (versions, deletes) = (versions.collect::<Result<Vec<_>, _>>()?, layout.deletes(rows)?);
@@ -106,7 +107,7 @@ impl Plan {
     }
 
     /// Gives each distinct key a slot that holds what is stored for it, and returns each row's slot.
-    fn load(&mut self, layout: &Layout, keys: &Keys, store: &Store) -> Result<Vec<usize>> {
+    fn load(&mut self, layout: &Layout, keys: &Keys, found: &[Option<Row>]) -> Result<Vec<usize>> {
         let (mut firsts, mut winners) = (HashTable::<(usize, usize)>::with_capacity(keys.hashes.len()), Vec::new());
         let slot_of = |(row, winner): (usize, Option<Row<'_>>)| {
             let same_key = |&(first, _): &_| keys.columns.iter().all(|cells| cells.get(first) == cells.get(row));
@@ -118,7 +119,6 @@ impl Plan {
             });
             first.get().1
         };
-        let found: Vec<_> = store.find(keys).collect();
         let slot_of_row = found.iter().copied().enumerate().map(slot_of).collect();
         winners.sort_unstable();
         for (winner, slot) in winners.into_iter().filter_map(|(.., slot, row)| Some((found[row]?, slot))) {

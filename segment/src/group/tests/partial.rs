@@ -186,7 +186,8 @@ fn random_value(rng: &mut StdRng, column: &Column) -> Value {
     }
 }
 
-fn check(comparison_columns: &[usize], drop_out_of_order: bool) {
+/// With `hot`, some batches are long, have one key, and are mostly bad.
+fn check(comparison_columns: &[usize], drop_out_of_order: bool, hot: bool) {
     let (columns, strategies): (Vec<_>, Vec<_>) = columns().into_iter().unzip();
     let upsert = Upsert {
         comparison_columns: comparison_columns.to_vec(),
@@ -216,20 +217,38 @@ fn check(comparison_columns: &[usize], drop_out_of_order: bool) {
         }
     };
     let model = Histories { upsert, ..Histories::default() };
-    simulate(Arc::new(layout), model, |source, partition| source.records(partition, fill));
+    simulate(Arc::new(layout), model, |source, partition| {
+        if !hot || source.rng.random_ratio(9, 10) {
+            return source.records(partition, fill);
+        }
+        let key = source.key();
+        let record = |_| {
+            let mut record = Record { time_us: source.tick(partition), fields: key.clone(), erases: false };
+            fill(&mut source.rng, &mut record);
+            record.fields["overflowing"] =
+                json!([1, i32::MAX, i32::MAX].choose(&mut source.rng).filter(|_| !record.erases));
+            record
+        };
+        Event::Records((0..60).map(record).collect())
+    });
 }
 
 #[test]
 fn shuffled_updates_give_the_row_of_in_order_delivery() {
-    check(&[2], false);
+    check(&[2], false, false);
 }
 
 #[test]
 fn without_a_comparison_column_updates_merge_in_stream_order() {
-    check(&[], false);
+    check(&[], false, false);
 }
 
 #[test]
 fn late_updates_can_be_dropped_instead() {
-    check(&[2], true);
+    check(&[2], true, false);
+}
+
+#[test]
+fn a_good_update_outlasts_any_number_of_bad_ones_in_its_batch() {
+    check(&[2], false, true);
 }
