@@ -3,6 +3,8 @@
 use arrow::array::{ArrayRef, Scalar, new_null_array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{CastOptions, cast_with_options, is_null, take};
+use arrow::datatypes::DataType as ArrowType;
+use arrow::error::ArrowError;
 use gamay_spec::DataType;
 
 use crate::cells::Cells;
@@ -41,7 +43,7 @@ impl Segment {
         if let Some(narrower) = narrower {
             let column = file.column(self.name(), spec, narrower)?;
             column.for_each_batch(&all, |_, cells| {
-                Ok(append(widen(cells.into_arrow(narrower)?, narrower, spec, &CastOptions::default())?)?)
+                Ok(append(checked_cast(&cells.into_arrow(narrower)?, &spec.arrow_type(), &CastOptions::default())?)?)
             })?;
         } else {
             let default = spec.default.clone().unwrap_or_else(|| new_null_array(&spec.arrow_type(), 1));
@@ -61,17 +63,28 @@ impl Segment {
     }
 }
 
-/// Gives values of the type `from` as those of the wider column.
-pub fn widen(mut values: ArrayRef, from: DataType, to: &gamay_spec::Column, options: &CastOptions) -> Result<ArrayRef> {
-    // Arrow adds the gain in scale to the precision in an `i8`, and skips its checks if that wraps.
-    const MOST_GAIN: i8 = i8::MAX - DataType::DECIMAL_PRECISION as i8;
-    if let (DataType::BigDecimal { scale }, DataType::BigDecimal { scale: larger }) = (from, to.data_type)
-        && larger - scale > MOST_GAIN
-    {
-        let halfway = gamay_spec::Column { data_type: DataType::BigDecimal { scale: scale + MOST_GAIN }, ..to.clone() };
-        values = cast_with_options(&values, &halfway.arrow_type(), options)?;
+/// Arrow adds a decimal's gain in scale to its precision in an `i8`, and skips its checks if that wraps.
+const MOST_GAIN: i8 = i8::MAX - DataType::DECIMAL_PRECISION as i8;
+
+/// The type at which a cast of decimals, or of lists of them, has to stop first for Arrow to notice an overflow.
+pub fn halfway_type(from: &ArrowType, to: &ArrowType) -> Option<ArrowType> {
+    match (from, to) {
+        (ArrowType::List(from), ArrowType::List(to)) => {
+            halfway_type(from.data_type(), to.data_type()).map(|element| ArrowType::new_list(element, true))
+        }
+        (&ArrowType::Decimal256(_, scale), &ArrowType::Decimal256(_, larger)) if larger - scale > MOST_GAIN => {
+            Some(DataType::BigDecimal { scale: scale + MOST_GAIN }.arrow())
+        }
+        _ => None,
     }
-    Ok(cast_with_options(&values, &to.arrow_type(), options)?)
+}
+
+/// Arrow's cast, by way of [`halfway_type`].
+pub fn checked_cast(values: &ArrayRef, to: &ArrowType, options: &CastOptions) -> Result<ArrayRef, ArrowError> {
+    match halfway_type(values.data_type(), to) {
+        Some(halfway) => cast_with_options(&cast_with_options(values, &halfway, options)?, to, options),
+        None => cast_with_options(values, to, options),
+    }
 }
 
 /// Whether values that were written as one type, and their indexes, read as the other unchanged.

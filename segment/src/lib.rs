@@ -35,7 +35,7 @@ pub use column::{Codes, Column};
 pub use bisect::bisect;
 pub use compaction::{plan_blanking, plan_compaction};
 pub use error::{Result, SegmentError};
-pub use evolution::widen;
+pub use evolution::{checked_cast, halfway_type};
 pub use file::FileSource;
 pub use filter::{Access, Filter, ValueSet, ValueTest, match_json};
 pub use group::*;

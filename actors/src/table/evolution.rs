@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::CastOptions;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use gamay_query::transform::{self, Transforms};
-use gamay_segment::{Expression, Group, Part, SegmentBatches, SegmentError, system_table, widen};
+use gamay_segment::{Expression, Group, Part, SegmentBatches, SegmentError, checked_cast, system_table};
 use gamay_spec::{self as spec, Column, DataType, Role};
 use gamay_stream_plugins::decode::coerce;
 
@@ -74,7 +74,7 @@ pub(super) fn check_stored_values(group: &Group, new: &spec::Table) -> Result<()
         for view in group.snapshot(Part::Rows)?.segments {
             let mut batches = SegmentBatches::new(view.live_rows());
             while let Some(rows) = batches.next(&view.segment, &[at])? {
-                widen(view.segment.column(at)?.read(&rows)?, old.data_type, new, &exact)
+                checked_cast(&view.segment.column(at)?.read(&rows)?, &new.arrow_type(), &exact)
                     .map_err(|_| NodeError::ScaleTooLarge(old.name.clone()))?;
             }
         }

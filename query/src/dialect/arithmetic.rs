@@ -1,9 +1,10 @@
-//! `+ - * / %`: integers widen to LONG and never wrap, and decimals stay exact.
+//! `+ - * / %`: integers widen to LONG and never wrap, decimals stay exact, and zero has no sign.
 
 use std::sync::Arc;
 
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::DataType;
+use datafusion::common::utils::{normalize_float_zero, normalize_float_zero_scalar};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, binary_expr, lit,
@@ -33,7 +34,8 @@ impl Scope<'_> {
                 Ok(ScalarUDF::from(Checked(op)).call(vec![left.to(&DataType::Int64)?, right.to(&DataType::Int64)?]))
             }
             [Kind::Whole, Kind::Whole] | [Kind::Floating, _] | [_, Kind::Floating] => {
-                Ok(binary_expr(left.to(&DataType::Float64)?, op, right.to(&DataType::Float64)?))
+                let result = binary_expr(left.to(&DataType::Float64)?, op, right.to(&DataType::Float64)?);
+                Ok(if matches!(op, Operator::Plus | Operator::Minus) { result } else { without_negative_zero(result) })
             }
             _ => {
                 let [left_scale, right_scale] = kinds.map(|kind| if let Kind::Exact(scale) = kind { scale } else { 0 });
@@ -50,7 +52,9 @@ impl Scope<'_> {
     pub fn negative(&self, expr: Expr) -> Result<Expr> {
         let operand = self.operand(expr)?;
         match &operand.data_type {
-            DataType::Interval(_) | DataType::Float32 | DataType::Float64 => Ok(Expr::Negative(Box::new(operand.expr))),
+            DataType::Interval(_) => Ok(Expr::Negative(Box::new(operand.expr))),
+            DataType::Float32 => Ok(lit(0_f32) - operand.expr),
+            DataType::Float64 => Ok(lit(0_f64) - operand.expr),
             _ => self.arithmetic(lit(0_i64), Operator::Minus, operand.expr),
         }
     }
@@ -127,5 +131,34 @@ impl ScalarUDFImpl for Checked {
             _ => numeric::rem,
         };
         apply(&call.args[0], &call.args[1], kernel)
+    }
+}
+
+/// For what can make -0.0, which equals 0.0 but would be sorted, hashed and counted apart from it. No table holds one.
+pub(super) fn without_negative_zero(expr: Expr) -> Expr {
+    ScalarUDF::from(UnsignedZero).call(vec![expr])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct UnsignedZero;
+
+impl ScalarUDFImpl for UnsignedZero {
+    fn name(&self) -> &str {
+        "unsigned_zero"
+    }
+
+    fn signature(&self) -> &Signature {
+        unchecked_signature()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Ok(match call.args.remove(0) {
+            ColumnarValue::Array(array) => normalize_float_zero(&array).into(),
+            ColumnarValue::Scalar(value) => normalize_float_zero_scalar(value).into(),
+        })
     }
 }

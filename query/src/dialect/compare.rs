@@ -161,7 +161,6 @@ impl Scope<'_> {
             }
             None => subject.unify(list)?,
         };
-        let list = with_both_zeros(list);
         Ok(match subject.multi_value {
             true => negate_if(negated, any_element(subject.operand.expr, "in", list)),
             false => subject.operand.expr.in_list(list, negated),
@@ -255,7 +254,7 @@ impl Scope<'_> {
     /// What no value can pass becomes `< least`. Otherwise `=`, `>=` and `<=` keep their operator.
     fn fit(&self, subject: &Subject, op: Operator, other: &Operand) -> Result<Option<(Operator, Expr)>> {
         let (Some(value), to, from) = (other.literal(), &subject.value_type, &other.data_type) else { return Ok(None) };
-        let as_it_is = || Ok(Some((op, other.clone().to(to)?)));
+        let as_it_is = || other.clone().to(to).map(|value| Some((op, value)));
         let is_time = matches!(from, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64);
         match to {
             DataType::Utf8
@@ -271,7 +270,11 @@ impl Scope<'_> {
                 let (op, value) = range.fit(op, value, to)?;
                 Ok(Some((op, Expr::Literal(value, None))))
             }
-            DataType::Float32 | DataType::Float64 => as_it_is(),
+            DataType::Float32 => as_it_is().or_else(|error| match convert_value(value, &DataType::Float64) {
+                Ok(ScalarValue::Float64(Some(number))) => Ok(Some(fit_beyond_floats(op, number > 0.0))),
+                _ => Err(error),
+            }),
+            DataType::Float64 => as_it_is(),
             DataType::Boolean | DataType::Binary if from.is_string() => as_it_is(),
             DataType::Boolean if matches!(value, ScalarValue::Int64(Some(0 | 1))) => as_it_is(),
             DataType::Utf8 if self.rules.meanings == Meanings::SingleStage && !is_time => as_it_is(),
@@ -280,15 +283,15 @@ impl Scope<'_> {
     }
 }
 
-/// DataFusion looks a value up in a list by its bits, in which 0.0 and -0.0 differ.
-fn with_both_zeros(mut list: Vec<Expr>) -> Vec<Expr> {
-    let other_zero = list.iter().find_map(|item| match item.as_literal()? {
-        ScalarValue::Float32(Some(zero @ 0.0)) => Some(lit(-zero)),
-        ScalarValue::Float64(Some(zero @ 0.0)) => Some(lit(-zero)),
-        _ => None,
-    });
-    list.extend(other_zero);
-    list
+/// A comparison of FLOATs with a number beyond them, as one with the greatest FLOAT or an infinity.
+fn fit_beyond_floats(op: Operator, is_positive: bool) -> (Operator, Expr) {
+    let (below, above) = if is_positive { (f32::MAX, f32::INFINITY) } else { (f32::NEG_INFINITY, f32::MIN) };
+    match op {
+        Operator::Eq => (Operator::Lt, lit(f32::NEG_INFINITY)),
+        Operator::NotEq => (Operator::GtEq, lit(f32::NEG_INFINITY)),
+        Operator::LtEq | Operator::Gt => (op, lit(below)),
+        _ => (op, lit(above)),
+    }
 }
 
 fn with_backslash_escapes(pattern: &str, escape: char) -> String {

@@ -2,24 +2,29 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, PrimitiveArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, PrimitiveArray, StringArray, new_empty_array};
 use arrow::compute::kernels::cast_utils::{Parser, parse_decimal, string_to_datetime};
-use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
+use arrow::compute::{CastOptions, can_cast_types};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal256Type, DecimalType, FieldRef, Float32Type, Float64Type, Int64Type, TimeUnit,
     TimestampMillisecondType,
 };
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 use datafusion::common::datatype::DataTypeExt;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::utils::normalize_float_zero;
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err, exec_err, plan_err};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    Cast, ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    Cast, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TryCast,
+    Volatility,
 };
 use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo};
+use gamay_segment::{bisect, checked_cast, halfway_type};
 use itertools::Itertools;
 
+use super::typed::element_type;
 use crate::render::{decimal_text, timestamp_text};
 use crate::result_schema::pinot_name;
 
@@ -44,13 +49,36 @@ pub(super) fn converted(expr: Expr, from: &DataType, to: &DataType) -> Result<Ex
     Ok(match expr {
         expr if from == to => expr,
         Expr::Literal(value, _) => Expr::Literal(convert_value(&value, to)?, None),
-        expr => conversion(to).call(vec![expr]),
+        expr => conversion(to, false).call(vec![expr]),
     })
 }
 
-pub(crate) fn conversion(to: &DataType) -> ScalarUDF {
+/// The same, but NULL for a value that does not fit.
+pub(super) fn tried(expr: Expr, from: &DataType, to: &DataType) -> Result<Expr> {
+    if arrow_agrees(from, to) {
+        return Ok(Expr::TryCast(TryCast::new(Box::new(expr), to.clone())));
+    }
+    // Types that never convert are still an error.
+    convert(&new_empty_array(from), to)?;
+    Ok(conversion(to, true).call(vec![expr]))
+}
+
+/// Puts our conversion in the place of the casts that DataFusion's coercion has added and Arrow might not check.
+pub(crate) fn with_checked_casts(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|expr| match &expr {
+        Expr::Cast(Cast { expr: operand, field })
+            if halfway_type(&decimal(0), element_type(field.data_type()).unwrap_or(field.data_type())).is_some() =>
+        {
+            converted(*operand.clone(), &operand.get_type(schema)?, field.data_type()).map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(expr)),
+    })
+}
+
+pub(crate) fn conversion(to: &DataType, tries: bool) -> ScalarUDF {
     let digits = scale(to).map(|scale| format!("_{scale}")).unwrap_or_default();
-    Convert { to: to.clone(), name: format!("as_{}{digits}", pinot_name(to).to_lowercase()) }.into()
+    let name = format!("{}as_{}{digits}", if tries { "try_" } else { "" }, pinot_name(to).to_lowercase());
+    Convert { to: to.clone(), name, tries }.into()
 }
 
 /// The type that `function` converts to, if it is a [`conversion`].
@@ -65,9 +93,10 @@ pub(super) fn convert_value(value: &ScalarValue, to: &DataType) -> Result<Scalar
 /// Whether Arrow's cast is also Pinot's.
 fn arrow_agrees(from: &DataType, to: &DataType) -> bool {
     let whole = |data_type: &DataType| data_type.is_integer() || data_type.is_temporal();
+    let may_overflow = halfway_type(from, to).is_some() || (*to == DataType::Float32 && !from.is_integer());
     from.is_null()
         || (whole(from) && whole(to) && can_cast_types(from, to))
-        || (from.is_numeric() && to.is_numeric() && !(from.is_floating() && to.is_decimal()))
+        || (from.is_numeric() && to.is_numeric() && !(from.is_floating() && to.is_decimal()) && !may_overflow)
         || (from.is_string() && to.is_string())
 }
 
@@ -98,6 +127,12 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let parse_one = |text: &str| parse_decimal::<Decimal256Type>(text, *precision, finer).ok();
             arrow_cast(&parse::<Decimal256Type>(array, &decimal(finer), parse_one)?, to)?
         }
+        (Utf8, Float32 | Float64) => {
+            let has_digits = |row| array.as_string::<i32>().value(row).contains(|letter: char| letter.is_ascii_digit());
+            to_floats(array, to, has_digits)?
+        }
+        (Float64, Float32) => to_floats(array, to, |row| array.as_primitive::<Float64Type>().value(row).is_finite())?,
+        (_, Float32) if from.is_decimal() => by_way_of(Float64)?,
         (Binary, Utf8) => Arc::new(StringArray::from_iter(array.as_binary::<i32>().iter().map(|v| v.map(hex::encode)))),
         (Decimal256(_, scale), Utf8) => print::<Decimal256Type>(array, |value| decimal_text(value, *scale)),
         (Timestamp(TimeUnit::Millisecond, _), Utf8) => print::<TimestampMillisecondType>(array, timestamp_text),
@@ -119,7 +154,21 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 }
 
 fn arrow_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })?)
+    Ok(checked_cast(array, to, &CastOptions { safe: false, ..Default::default() })?)
+}
+
+/// Arrow rounds a number that is too large to an infinity, and a negative one that is too small to -0.0.
+fn to_floats(array: &ArrayRef, to: &DataType, is_finite: impl Fn(usize) -> bool) -> Result<ArrayRef> {
+    let floats = arrow_cast(array, to)?;
+    let overflows = |&row: &usize| floats.is_valid(row) && is_finite(row);
+    let overflow = match floats.as_primitive_opt::<Float32Type>() {
+        Some(floats) => floats.values().iter().positions(|float| float.is_infinite()).find(overflows),
+        None => floats.as_primitive::<Float64Type>().values().iter().positions(|it| it.is_infinite()).find(overflows),
+    };
+    match overflow {
+        Some(row) => exec_err!("{} is too large for {}", array_value_to_string(array, row)?, pinot_name(to)),
+        None => Ok(normalize_float_zero(&floats)),
+    }
 }
 
 fn print<T: ArrowPrimitiveType>(array: &ArrayRef, text: impl Fn(T::Native) -> String) -> ArrayRef {
@@ -158,6 +207,17 @@ fn parse_timestamp(text: &str) -> Option<i64> {
 struct Convert {
     to: DataType,
     name: String,
+    /// Gives NULL instead of failing.
+    tries: bool,
+}
+
+impl Convert {
+    fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        if !self.tries {
+            return convert(array, &self.to);
+        }
+        Ok(bisect(array.len(), &self.to, |run| convert(&array.slice(run.start, run.len()), &self.to), |_, _| {})?)
+    }
 }
 
 impl ScalarUDFImpl for Convert {
@@ -175,7 +235,7 @@ impl ScalarUDFImpl for Convert {
 
     /// The optimizer and the scan can see through DataFusion's own cast.
     fn simplify(&self, mut args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(match arrow_agrees(&context.get_data_type(&args[0])?, &self.to) {
+        Ok(match !self.tries && arrow_agrees(&context.get_data_type(&args[0])?, &self.to) {
             true => ExprSimplifyResult::Simplified(Expr::Cast(Cast::new(Box::new(args.remove(0)), self.to.clone()))),
             false => ExprSimplifyResult::Original(args),
         })
@@ -183,8 +243,8 @@ impl ScalarUDFImpl for Convert {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         Ok(match &call.args[0] {
-            ColumnarValue::Array(array) => convert(array, &self.to)?.into(),
-            ColumnarValue::Scalar(value) => convert_value(value, &self.to)?.into(),
+            ColumnarValue::Array(array) => self.apply(array)?.into(),
+            ColumnarValue::Scalar(value) => ScalarValue::try_from_array(&self.apply(&value.to_array()?)?, 0)?.into(),
         })
     }
 }

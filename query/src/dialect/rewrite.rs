@@ -130,7 +130,8 @@ impl VisitorMut for Rewrite<'_, '_> {
                 if let Expr::Value(literal) = &**operand
                     && let Value::Number(digits, _) = &literal.value
                 {
-                    *expr = number(format!("-{digits}"));
+                    // Zero has no sign.
+                    *expr = number(if digits.parse() == Ok(0.0_f64) { digits.clone() } else { format!("-{digits}") });
                 }
             }
             Expr::Substring { expr: whole, substring_from, substring_for, .. } => {
@@ -172,6 +173,9 @@ impl VisitorMut for Rewrite<'_, '_> {
             }
             Expr::Value(literal) => match &mut literal.value {
                 Value::Placeholder(_) => Hook::Typed.wrap(expr),
+                Value::Number(digits, _) if digits.parse().is_ok_and(f64::is_infinite) => {
+                    return Flow::Break(QueryError::invalid("the number is too large for DOUBLE").at(literal.span));
+                }
                 Value::Number(digits, _) if needs_decimal(digits) => {
                     *expr = text(mem::take(digits));
                     Hook::Decimal.wrap(expr);

@@ -4,20 +4,22 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::utils::normalize_float_zero_scalar;
 use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue, SchemaError, plan_err};
 use datafusion::functions_nested::expr_fn::gen_series;
 use datafusion::logical_expr::expr::{Placeholder, ScalarFunction};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     BinaryExpr, Case, Cast, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, binary_expr, lit,
+    Signature, TryCast, binary_expr, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use gamay_spec::Table;
 use itertools::Itertools;
 
+use super::arithmetic::without_negative_zero;
 use super::compare::common_type;
-use super::convert::{convert_value, converted, decimal, unchecked_signature};
+use super::convert::{convert_value, converted, decimal, tried, unchecked_signature};
 use super::syntax::{binary, number, take};
 use crate::functions::Meanings;
 use crate::planner::Folder;
@@ -212,7 +214,10 @@ impl Scope<'_> {
             Expr::Like(like) => self.like(like),
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.compare(*left, op, *right),
             Expr::Negative(operand) => self.negative(*operand),
-            Expr::Cast(Cast { expr, field }) => self.cast(*expr, field.data_type()),
+            Expr::Cast(Cast { expr, field }) => self.cast(*expr, field.data_type(), Operand::to),
+            Expr::TryCast(TryCast { expr, field }) => {
+                self.cast(*expr, field.data_type(), |operand, to| tried(operand.expr, &operand.data_type, to))
+            }
             Expr::Case(case) => self.case(case),
             Expr::ScalarFunction(call) => self.scalar_call(call),
             Expr::AggregateFunction(call) => self.aggregate_call(call),
@@ -253,15 +258,16 @@ impl Scope<'_> {
         let Some(values) = &self.rules.parameters else { return Ok(Expr::Placeholder(placeholder)) };
         let value = placeholder.id[1..].parse().ok().and_then(|number: usize| values.get(number.checked_sub(1)?));
         let Some(value) = value else { return plan_err!("parameter {} has no value", placeholder.id) };
-        Ok(Expr::Literal(convert_value(value, &crate::result_schema::result_type(&value.data_type()))?, None))
+        let value = convert_value(value, &crate::result_schema::result_type(&value.data_type()))?;
+        Ok(Expr::Literal(normalize_float_zero_scalar(value), None))
     }
 
-    fn cast(&self, expr: Expr, to: &DataType) -> Result<Expr> {
+    fn cast(&self, expr: Expr, to: &DataType, convert: fn(Operand, &DataType) -> Result<Expr>) -> Result<Expr> {
         let operand = self.operand(expr)?;
         // A multi-value column is cast element by element.
         match element_type(&operand.data_type).is_some() && element_type(to).is_none() && !to.is_string() {
-            true => operand.to(&DataType::new_list(to.clone(), true)),
-            false => operand.to(to),
+            true => convert(operand, &DataType::new_list(to.clone(), true)),
+            false => convert(operand, to),
         }
     }
 
@@ -291,6 +297,7 @@ impl Scope<'_> {
             {
                 vec![converted(number.clone(), &DataType::Int32, &DataType::Int64)?]
             }
+            "ceil" | "trunc" | "atan2" => return Ok(without_negative_zero(func.call(args))),
             crate::functions::text_match::NAME => return self.text_match(func, args),
             name if crate::functions::canonical(name) == "regexplike" => return self.regexp_like(func, args),
             _ => args,

@@ -179,6 +179,5 @@ fn round_double(number: f64, digits: i32, rounding: Rounding) -> f64 {
         Rounding::HalfUp => scaled.floor() + f64::from(size >= unscale(scaled.floor() + 0.5)),
         Rounding::Down => scaled.round() - f64::from(size < unscale(scaled.round())),
     };
-    // Adding zero turns -0.0 into 0.0.
-    unscale(whole).copysign(number) + 0.0
+    unscale(whole).copysign(number)
 }

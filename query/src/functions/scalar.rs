@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, new_empty_array, new_null_array};
 use arrow::compute::{concat, partition};
 use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::preimage::PreimageResult;
@@ -157,7 +158,8 @@ impl Scalar {
             }
         }
         let settings = self.params.settings(constants.iter().map(Option::as_ref))?;
-        convert::to(&(self.kernel)(&Call { operands, settings, row_count, now: self.now })?, returns)
+        let results = (self.kernel)(&Call { operands, settings, row_count, now: self.now })?;
+        Ok(normalize_float_zero(&convert::to(&results, returns)?))
     }
 
     fn result_type(&self, given: &[DataType], settings: &Settings) -> Result<DataType> {

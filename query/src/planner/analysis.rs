@@ -11,7 +11,7 @@ use datafusion::functions_aggregate::first_last::last_value_udaf;
 use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::expr_rewriter::{NamePreserver, strip_outer_reference};
-use datafusion::logical_expr::utils::{find_valid_equijoin_key_pair, split_conjunction};
+use datafusion::logical_expr::utils::{find_valid_equijoin_key_pair, merge_schema, split_conjunction};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprFunctionExt, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, WindowFrame,
     ident, lit,
@@ -20,6 +20,7 @@ use itertools::Itertools;
 
 use super::{correlation, subqueries};
 use crate::dialect::typed::Marker;
+use crate::dialect::with_checked_casts;
 
 pub(super) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|plan| {
@@ -38,6 +39,18 @@ pub(super) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
         }
     });
     Ok(rewritten?.data)
+}
+
+/// For a plan that DataFusion has coerced.
+pub(super) fn check_casts(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let checked = plan.transform_up_with_subqueries(|plan| {
+        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+        plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(with_checked_casts(expr, &schema)?.update_data(|expr| name.restore(expr)))
+        })
+    });
+    Ok(checked?.data)
 }
 
 fn columns(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {

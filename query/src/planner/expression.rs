@@ -23,6 +23,7 @@ use crate::dialect::parse::{self, with_room_for};
 use crate::dialect::rewrite::rewrite;
 use crate::dialect::survey::survey;
 use crate::dialect::typed::TypedRules;
+use crate::dialect::with_checked_casts;
 use crate::functions::{Functions, Meanings};
 
 /// The syntax tree of one SQL expression, within the limits on size and depth.
@@ -91,7 +92,7 @@ impl Folder {
 
     pub(super) fn prepare(self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
         let simplifier = self.simplifier(schema);
-        simplifier.simplify(simplifier.coerce(expr, schema)?)
+        simplifier.simplify(with_checked_casts(simplifier.coerce(expr, schema)?, schema)?.data)
     }
 
     /// The value of `expr` if it is constant, and otherwise `expr`.

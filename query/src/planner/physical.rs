@@ -11,7 +11,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
 use super::context::SETTINGS;
-use super::{Analyzed, correlation, short_path};
+use super::{Analyzed, analysis, correlation, short_path};
 use crate::deadline::{Deadline, with_yielding_joins};
 use crate::scan::FuseIntoScans;
 
@@ -70,7 +70,7 @@ impl Planner {
             short_path::lower(&short_path::optimize(plan, folder)?, state).await?
         } else {
             let explain = if correlation::is_in(&plan)? { correlation::explain_failure } else { |error| error };
-            let plan = self.analyzer.execute_and_check(plan, &SETTINGS, |_, _| {})?;
+            let plan = analysis::check_casts(self.analyzer.execute_and_check(plan, &SETTINGS, |_, _| {})?)?;
             let plan = self.optimizer.optimize(plan, &folder.optimizer_context(), |_, _| {}).map_err(explain)?;
             let planner = DefaultPhysicalPlanner::default();
             planner.create_physical_plan(&deadline.checked_in_joins(plan)?, state).await.map_err(explain)?

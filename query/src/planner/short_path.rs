@@ -27,6 +27,7 @@ use itertools::Itertools;
 
 use super::expression::execution_props;
 use super::{Folder, physical_expression};
+use crate::dialect::with_checked_casts;
 use crate::scan::{SnapshotTable, counting_distinct_integers, fused};
 
 /// A sort that keeps only its first rows holds them in memory. Past this many, a whole sort, which can spill, is used.
@@ -145,7 +146,7 @@ fn prepare_expressions(plan: LogicalPlan, folder: Folder) -> Result<LogicalPlan>
         let name = names.save(&expr);
         let simplifier = folder.simplifier(&schema);
         let simplify = |expr| if is_ready(&expr, &schema) { Ok(expr) } else { simplifier.simplify(expr) };
-        let expr = match simplifier.coerce(expr, &schema)? {
+        let expr = match with_checked_casts(simplifier.coerce(expr, &schema)?, &schema)?.data {
             // Simplifying the call itself could leave something that is no aggregate.
             call @ Expr::AggregateFunction(_) => call.map_children(|expr| simplify(expr).map(Transformed::yes))?.data,
             other => simplify(other)?,

@@ -44,7 +44,7 @@ impl Function {
         static INTERNAL: LazyLock<Vec<Arc<ScalarUDF>>> =
             LazyLock::new(|| [written_functions(), SessionStateDefaults::default_scalar_functions()].concat());
         if let Some(data_type) = &self.converts_to {
-            return Some(Arc::new(conversion(&data_type.parse().ok()?)));
+            return Some(Arc::new(conversion(&data_type.parse().ok()?, self.name.starts_with("try_"))));
         }
         let found = match self.public_library() {
             Some(functions) => scalar_function(functions, &self.name)?,
