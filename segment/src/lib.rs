@@ -41,7 +41,7 @@ pub use filter::{Access, Filter, ValueSet, ValueTest, match_json};
 pub use group::*;
 pub use index::{
     Area, Found, GEOGRAPHY, JsonCondition, JsonFilter, JsonStep, JsonTest, Pattern, Region, Search, TextQuery,
-    TextQueryError, angle_between, decode_point, is_on_globe,
+    TextQueryError, angle_between, decode_point, extract_json, is_on_globe,
 };
 pub use key_groups::KeyGroups;
 pub use key_set::KeySet;

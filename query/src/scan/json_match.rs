@@ -41,7 +41,7 @@ pub fn json_match_udf() -> Arc<ScalarUDF> {
     UDF.clone()
 }
 
-pub(super) fn parse(text: &str) -> Result<JsonFilter> {
+pub(crate) fn parse(text: &str) -> Result<JsonFilter> {
     let syntax = Parser::new(&GenericDialect).try_with_sql(text).and_then(|mut parser| {
         let expr = parser.parse_expr()?;
         parser.expect_token(&Token::EOF).map(|_| expr)
@@ -162,16 +162,19 @@ impl Literal {
     }
 }
 
-/// `$.a.b`, `$.a[1][*]`, `$['a.b']`, `$`, or the same without `$.`.
 fn steps(path: &Expr) -> Result<Vec<JsonStep>, String> {
-    let text = match path {
-        Expr::Identifier(name) => name.value.clone(),
-        Expr::CompoundIdentifier(names) => names.iter().map(|name| &name.value).join("."),
-        _ => return Err(format!("`{path}` is not a path; put paths in double quotes, as in \"$.a[*].b\"")),
-    };
+    match path {
+        Expr::Identifier(name) => parse_path(&name.value),
+        Expr::CompoundIdentifier(names) => parse_path(&names.iter().map(|name| &name.value).join(".")),
+        _ => Err(format!("`{path}` is not a path; put paths in double quotes, as in \"$.a[*].b\"")),
+    }
+}
+
+/// `$.a.b`, `$.a[1][*]`, `$['a.b']`, `$`, or the same without `$.`.
+pub(crate) fn parse_path(text: &str) -> Result<Vec<JsonStep>, String> {
     let malformed = || format!("path `{text}` is malformed; write it like \"$.a[*].b\" or \"$.a[0]['b c']\"");
     let rooted = text.strip_prefix('$').filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
-    let (mut rest, mut steps) = (rooted.unwrap_or(&text), Vec::new());
+    let (mut rest, mut steps) = (rooted.unwrap_or(text), Vec::new());
     while !rest.is_empty() {
         let step;
         if let Some(quoted) = rest.strip_prefix("['") {

@@ -7,7 +7,7 @@ mod exec;
 mod fuse;
 mod grouping;
 pub mod hybrid;
-mod json_match;
+pub(crate) mod json_match;
 mod predicate;
 mod reader;
 mod search;

@@ -18,7 +18,7 @@ use std::any::Any;
 
 pub(crate) use bloom::Bloom;
 pub use h3::{Area, GEOGRAPHY, Region, angle_between, decode_point, is_on_globe};
-pub use json::{JsonCondition, JsonFilter, JsonStep, JsonTest};
+pub use json::{JsonCondition, JsonFilter, JsonStep, JsonTest, extract_json};
 pub(crate) use json::{JsonIndex, JsonIndexBuilder};
 pub(crate) use order::Order;
 pub(crate) use pattern::FstIndex;

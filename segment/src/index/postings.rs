@@ -35,6 +35,10 @@ impl PostingsBuilder {
         });
     }
 
+    pub fn rows_of(&self, term: u32) -> Vec<u32> {
+        self.lists.read()[term as usize].clone()
+    }
+
     pub fn freeze(&self) -> Postings {
         Postings::Growing(self.lists.clone())
     }

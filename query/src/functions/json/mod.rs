@@ -9,23 +9,28 @@ use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::DataType::{self, Boolean, Float64, Int64, Utf8};
 use datafusion::common::Result;
+use gamay_segment::{JsonStep, extract_json};
 use jiter::Jiter;
 use serde_json::Value;
 use serde_json_path::{NormalizedPath, PathElement};
 
 use self::path::Path;
 use super::call::{Call, Texts, collect};
-use super::parameter::Param::{self, Any, Json, Setting};
+use super::parameter::Param::{Any, Json, Setting};
 use super::scalar::{Returns, Scalar, scalar};
 use super::{convert, fail};
+use crate::scan::json_match;
 
 pub(super) fn functions() -> Vec<Scalar> {
     let texts = || DataType::new_list(Utf8, true);
     let extractor = |name| {
         let named_type = Returns::Depends(|_, settings| convert::named_type(settings.text(2)?));
-        let kernel = |call: &Call| match call.operands.len() {
-            5 => Err(fail("a filter argument is not supported; filter in the path, like `$.a[?(@.x == 1)].y`")),
-            _ => extract(call, &convert::named_type(call.settings.text(2)?)?, 3),
+        let kernel = |call: &Call| {
+            let data_type = convert::named_type(call.settings.text(2)?)?;
+            match call.settings.get(4) {
+                Some(filter) => typed_or_default(call, &filtered(call, filter, &data_type)?, &data_type, 3),
+                None => extract(call, &data_type, 3),
+            }
         };
         scalar(name, &[Json, Setting, Setting], named_type, kernel).optional(&[Any])
     };
@@ -34,7 +39,7 @@ pub(super) fn functions() -> Vec<Scalar> {
     };
     vec![
         extractor("jsonExtractScalar"),
-        extractor("jsonExtractIndex").optional(&[Param::Text]),
+        extractor("jsonExtractIndex").optional(&[Setting]),
         typed("jsonPathString", Utf8).also(["jsonPath"]),
         typed("jsonPathLong", Int64),
         typed("jsonPathDouble", Float64),
@@ -67,7 +72,25 @@ fn select<'a, O: super::call::Output>(
 /// The matches as `data_type`. Where there are none, the argument at `default` or else NULL.
 fn extract(call: &Call, data_type: &DataType, default: usize) -> Result<ArrayRef> {
     let texts = if data_type.is_list() { select(call, as_texts)? } else { select(call, as_text)? };
-    let values = convert::to(&texts, data_type)?;
+    typed_or_default(call, &texts, data_type, default)
+}
+
+/// The scalars at the path in those array elements that a `JSON_MATCH` condition selects.
+fn filtered(call: &Call, filter: &str, data_type: &DataType) -> Result<ArrayRef> {
+    let path = json_match::parse_path(call.settings.text(1)?).map_err(fail)?;
+    if path.contains(&JsonStep::Element(None)) && !data_type.is_list() {
+        return Err(fail("with a filter, a path with `[*]` needs an array type, such as 'STRING_ARRAY'"));
+    }
+    let rows = extract_json(&json_match::parse(filter)?, &path, &call.array(0)?).map_err(fail)?.into_iter();
+    let list = |texts: Vec<String>| (!texts.is_empty()).then(|| Texts(texts.into_iter().map(Cow::from).collect()));
+    match data_type.is_list() {
+        true => collect(rows.map(|texts| Ok(list(texts)))),
+        false => collect(rows.map(|texts| Ok(texts.into_iter().next()))),
+    }
+}
+
+fn typed_or_default(call: &Call, texts: &ArrayRef, data_type: &DataType, default: usize) -> Result<ArrayRef> {
+    let values = convert::to(texts, data_type)?;
     let Some(mut default) = call.operands.get(default).cloned() else { return Ok(values) };
     if data_type.is_list() && !default.values.data_type().is_list() {
         default.values = default_arrays(convert::to(&default.values, &Utf8)?.as_string())?;

@@ -20,6 +20,11 @@ pub(crate) struct JsonIndexBuilder {
 }
 
 impl JsonIndexBuilder {
+    /// The elements or rows that hold a term.
+    pub fn owners_of(&self, term: u32) -> Vec<u32> {
+        self.postings.rows_of(term)
+    }
+
     pub fn index(&self) -> JsonIndex {
         JsonIndex {
             paths: self.paths.dictionary.freeze(),

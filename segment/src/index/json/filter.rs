@@ -36,10 +36,11 @@ pub enum JsonCondition {
 
 /// A path up to its last array, without positions.
 type Scope = Vec<JsonStep>;
+pub(super) type Part = (Scope, JsonCondition);
 
 /// A condition as alternatives, each a list of parts that lie within one scope.
 #[derive(Clone)]
-pub struct JsonFilter(Vec<Vec<Arc<(Scope, JsonCondition)>>>);
+pub struct JsonFilter(pub(super) Vec<Vec<Arc<Part>>>);
 
 impl JsonFilter {
     pub fn new(condition: JsonCondition) -> Result<Self> {
@@ -56,7 +57,7 @@ impl JsonFilter {
         Self::bounded(alternatives)
     }
 
-    fn bounded(alternatives: Vec<Vec<Arc<(Scope, JsonCondition)>>>) -> Result<Self> {
+    fn bounded(alternatives: Vec<Vec<Arc<Part>>>) -> Result<Self> {
         match alternatives.len() {
             ..=MAX_ALTERNATIVES => Ok(Self(alternatives)),
             _ => Err(SegmentError::JsonFilterTooWide(MAX_ALTERNATIVES)),
@@ -75,34 +76,36 @@ impl JsonCondition {
     /// The scope that all its paths share, if they do.
     fn scope(&self) -> Option<Scope> {
         match self {
-            Self::Value(path, _) => {
-                let end = path.iter().rposition(is_element).map_or(0, |last| last + 1);
-                let erased = |step: &JsonStep| if is_element(step) { JsonStep::Element(None) } else { step.clone() };
-                Some(path[..end].iter().map(erased).collect())
-            }
+            Self::Value(path, _) => Some(scope_of(path)),
             Self::All(parts) | Self::Any(parts) => parts.iter().map(Self::scope).all_equal_value().ok()?,
             Self::Not(_) => Some(Scope::new()),
         }
     }
 }
 
-fn is_element(step: &JsonStep) -> bool {
+pub(super) fn scope_of(path: &[JsonStep]) -> Scope {
+    let end = path.iter().rposition(is_element).map_or(0, |last| last + 1);
+    let erased = |step: &JsonStep| if is_element(step) { JsonStep::Element(None) } else { step.clone() };
+    path[..end].iter().map(erased).collect()
+}
+
+pub(super) fn is_element(step: &JsonStep) -> bool {
     matches!(step, JsonStep::Element(_))
 }
 
-fn united(mut a: RowSet, b: RowSet) -> RowSet {
+pub(super) fn united(mut a: RowSet, b: RowSet) -> RowSet {
     a.unite(&b);
     a
 }
 
-fn intersected(mut a: RowSet, b: RowSet) -> RowSet {
+pub(super) fn intersected(mut a: RowSet, b: RowSet) -> RowSet {
     a.intersect(&b);
     a
 }
 
-struct Search<'a> {
-    index: &'a JsonIndex,
-    rows: usize,
+pub(super) struct Search<'a> {
+    pub index: &'a JsonIndex,
+    pub rows: usize,
 }
 
 impl Search<'_> {
@@ -112,7 +115,7 @@ impl Search<'_> {
     }
 
     /// The owners, in the scope made of the first `depth` steps of every part, under which all the parts hold.
-    fn all_below(&self, depth: usize, parts: Vec<&(Scope, JsonCondition)>) -> RowSet {
+    pub(super) fn all_below(&self, depth: usize, parts: Vec<&Part>) -> RowSet {
         let next_array = |scope: &Scope| scope[depth..].iter().position(is_element).map(|at| depth + at + 1);
         let by_array = parts.into_iter().map(|part| (next_array(&part.0).map(|end| &part.0[..end]), part));
         let by_array = by_array.sorted_by_key(|(array, _)| *array).chunk_by(|(array, _)| *array);
@@ -147,14 +150,19 @@ impl Search<'_> {
         found.unwrap_or_else(|| RowSet::empty(self.owners(depth)))
     }
 
-    fn values(&self, owners: usize, path: &[JsonStep], test: &JsonTest) -> Option<RowSet> {
-        let JsonIndex { paths, terms, postings, .. } = self.index;
+    /// What the terms at a path start with, if any document has the path.
+    pub(super) fn prefix_of(&self, path: &[JsonStep]) -> Option<Vec<u8>> {
         let number = path.iter().try_fold(ROOT, |parent, step| {
             let key = if let JsonStep::Key(key) = step { Some(key.as_bytes()) } else { None };
-            Some(paths.find(&path_entry(parent, key))? + 1)
+            Some(self.index.paths.find(&path_entry(parent, key))? + 1)
         })?;
         let mut prefix = Vec::new();
         push_path(number, &mut prefix);
+        Some(prefix)
+    }
+
+    fn values(&self, owners: usize, path: &[JsonStep], test: &JsonTest) -> Option<RowSet> {
+        let (JsonIndex { terms, postings, .. }, prefix) = (self.index, self.prefix_of(path)?);
         let ids: Vec<_> = match test {
             JsonTest::OneOf(texts) => {
                 texts.iter().filter_map(|text| terms.find(&[&prefix, text.as_bytes()].concat())).collect()
@@ -172,7 +180,7 @@ impl Search<'_> {
     }
 
     /// Whether an element and its ancestors are at the positions that `path` names.
-    fn is_placed(&self, element: u32, path: &[JsonStep]) -> bool {
+    pub(super) fn is_placed(&self, element: u32, path: &[JsonStep]) -> bool {
         let mut at = element as usize;
         path.iter().rev().all(|step| {
             let JsonStep::Element(wanted) = step else { return true };

@@ -7,9 +7,11 @@
 
 mod builder;
 mod cursor;
+mod extract;
 mod filter;
 
 pub(crate) use builder::JsonIndexBuilder;
+pub use extract::extract_json;
 pub use filter::{JsonCondition, JsonFilter, JsonStep, JsonTest};
 
 use super::Postings;
