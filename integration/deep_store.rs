@@ -3,8 +3,6 @@
 mod bucket;
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpListener;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -13,7 +11,7 @@ use serde_json::{Value, json};
 pub use self::bucket::Bucket;
 use self::bucket::{Cloud, SECRET};
 use crate::streams::{await_error, await_healthy, table_config, with};
-use crate::support::{Server, Topic, eventually_eq, gamay, run};
+use crate::support::{Server, Topic, eventually_eq, gamay, run, stand_in};
 
 const TOTALS: &str = "SELECT COUNT(*), SUM(n) FROM t";
 
@@ -216,27 +214,10 @@ fn a_failed_multipart_upload_is_aborted_and_tried_again(cloud: Cloud) {
     eventually_eq(|| verify().contains("Tables: 0. Files checked: 1."), true);
 }
 
-/// An S3 endpoint that gives every request the same answer.
-fn always(status: u16, body: &'static str) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            _ = client.read(&mut [0; 8192]);
-            let length = body.len();
-            _ = write!(
-                client,
-                "HTTP/1.1 {status} \r\netag: 1\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
-            );
-            _ = std::io::copy(&mut client, &mut std::io::sink());
-        }
-    });
-    format!("http://127.0.0.1:{port}")
-}
-
 #[test]
 fn a_store_that_cannot_serve_is_refused_without_showing_secrets() {
     let expired = "<Error><Code>ExpiredToken</Code><Message>Expired.</Message><Token-0>hunter2</Token-0></Error>";
+    let always = |status, body: &'static str| stand_in(move |_| (status, body.to_owned()));
     let careless = always(200, "");
     let cases = [
         ("s3://bucket", careless.clone(), "conditional puts"),

@@ -1,9 +1,9 @@
-//! Kinesis, on an emulator: upserts across resharding.
+//! Kinesis, on an emulator: upserts across resharding, and roles.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
-use crate::support::{service, unique_name};
+use crate::support::{service, stand_in, unique_name};
 
 /// The emulator reads the region from this, and checks no signature.
 const AUTHORIZATION: &str =
@@ -109,4 +109,49 @@ fn upserts_stay_right_across_a_split_and_a_merge_while_the_reader_is_down() {
     gamay_table(&server, &["resume", "t", "--from", "earliest"]);
     server.await_rows("SELECT SUM(records) FROM system.partitions", json!([[18]]));
     server.await_rows("SELECT id, n FROM t ORDER BY id", json!([[0, 0], [1, 1], [2, 1], [3, 2], [4, 2]]));
+}
+
+/// Lends the role `reader` to the holder of the table's keys, who must also know the external id.
+fn token_service(request: &str) -> (u16, String) {
+    let needed = ["Credential=gamay/", "Action=AssumeRole", "role%2Freader", "RoleSessionName=gamay", "Seconds=900"];
+    if !needed.iter().all(|text| request.contains(text)) || !request.contains(&format!("ExternalId={SECRET}")) {
+        let error = "<Error><Code>AccessDenied</Code><Message>not authorized to assume it</Message></Error>";
+        return (403, format!("<ErrorResponse>{error}</ErrorResponse>"));
+    }
+    let keys = "<AccessKeyId>LENT</AccessKeyId><SecretAccessKey>key</SecretAccessKey><SessionToken>t</SessionToken>";
+    let credentials = format!("<Credentials>{keys}<Expiration>2999-01-01T00:00:00Z</Expiration></Credentials>");
+    (200, format!("<AssumeRoleResponse><AssumeRoleResult>{credentials}</AssumeRoleResult></AssumeRoleResponse>"))
+}
+
+#[test]
+fn a_role_is_assumed_and_its_refusal_explained() {
+    let (shards, proxy, endpoint) = (Shards::new(), Proxy::start(Shards::PORT), stand_in(token_service));
+    let environment =
+        [("AWS_ENDPOINT_URL_STS", &*endpoint), ("AWS_EC2_METADATA_DISABLED", "true"), ("STREAM_SECRET", SECRET)];
+    let server = Server::start_with(&[], &environment);
+    let assuming = |role: &str| {
+        let settings = [
+            ("iamRoleBasedAccessEnabled", "true"),
+            ("roleArn", &format!("arn:aws:iam::123456789012:role/{role}")),
+            ("externalId", "${STREAM_SECRET}"),
+            ("sessionDurationSeconds", "900"),
+        ];
+        settings.into_iter().fold(shards.config(proxy.port), |config, (key, value)| with(config, key, value))
+    };
+    create_log(&server, "t", &[assuming("reader")]);
+    shards.write(0, &numbered(0..3));
+    await_numbers(&server, "t", 0..3);
+
+    let refused = server.request(
+        "PUT",
+        "/tables/t",
+        &[],
+        table_config("t", json!({"mode": "NONE"}), &[assuming("other")]).to_string(),
+    );
+    assert!(refused.status == 400 && refused.text.contains("not authorized to assume it"), "{}", refused.text);
+    assert!(!refused.text.contains(SECRET) && !server.log().contains(SECRET));
+
+    // The emulator checks no signature, so this is what shows that the lent key is the one in use.
+    proxy.refuse("Credential=LENT/");
+    await_error(&server, "t", "cannot reach");
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod http;
 mod server;
+mod stand_in;
 mod table;
 mod topic;
 
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, ETCD_PORT};
 pub use http::Reply;
 pub use server::Server;
+pub use stand_in::stand_in;
 pub use table::Table;
 pub use topic::{BROKERS, Record, Topic};
 
