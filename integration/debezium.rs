@@ -6,7 +6,9 @@ use std::process::Command;
 use rand::prelude::*;
 use serde_json::{Value, json};
 
-use crate::support::{BROKERS, Server, Table, Topic, eventually, project_path, run, service, unique_name};
+use crate::support::{
+    BROKERS, Record, Server, Table, Topic, eventually, eventually_eq, project_path, run, service, unique_name,
+};
 
 const IDS: u32 = 40;
 
@@ -130,6 +132,10 @@ impl Source {
 
     /// Inserts, updates of one column, deletes and key changes, over few enough keys that they are used again.
     fn change(&mut self, count: usize) {
+        self.change_some(count, true);
+    }
+
+    fn change_some(&mut self, count: usize, moves_keys: bool) {
         let (rng, columns) = (&mut self.rng, self.columns);
         let value = |rng: &mut StdRng, column: &Column| match rng.random_range(0..1100) {
             1000.. => "NULL".to_owned(),
@@ -143,7 +149,7 @@ impl Source {
         let statement = |_| {
             let (id, other, column) =
                 (rng.random_range(0..IDS), rng.random_range(0..IDS), columns.choose(rng).unwrap());
-            match rng.random_range(0..10) {
+            match rng.random_range(0..if moves_keys { 10 } else { 8 }) {
                 0..3 => {
                     let values: String = columns.iter().map(|column| format!(", {}", value(rng, column))).collect();
                     format!("INSERT INTO items SELECT {id}{values} WHERE {};\n", is_free(id))
@@ -207,6 +213,30 @@ impl Source {
         assert_eq!(inferred["schema"]["primaryKeyColumns"], json!(["id"]));
     }
 
+    /// Runs `work` on the connector's offsets, which a stop makes it save.
+    fn while_stopped(&self, work: impl FnOnce(&str) -> Result<Value, String>) -> Value {
+        let send = |method, route: &str| connect(method, &format!("{}/{route}", self.name), &json!({}));
+        send("PUT", "stop").unwrap();
+        eventually_eq(|| send("GET", "status").map(|status| status["tasks"] == json!([])), Ok(true));
+        let result = work(&format!("{}/offsets", self.name)).unwrap();
+        send("PUT", "resume").unwrap();
+        result
+    }
+
+    /// Makes the connector send `changes` twice, as after a crash, with new processing times.
+    fn send_twice(&mut self, server: &Server, changes: impl FnOnce(&mut Self)) {
+        let records = || server.rows("SELECT SUM(records) FROM system.partitions")[0][0].as_u64().unwrap();
+        let (offsets, before) = (self.while_stopped(|route| connect("GET", route, &json!({}))), records());
+        changes(self);
+        self.await_copy_in(server);
+        let once = records();
+        self.while_stopped(|route| connect("PATCH", route, &offsets));
+        eventually(|| (records() - once > (once - before) / 2).then_some(()).ok_or("nothing is sent again".to_owned()));
+        // These are in the table only once the replay is over.
+        self.change(20);
+        self.await_copy_in(server);
+    }
+
     fn check(&mut self, topic: &Topic, mut connector: Value, changes: usize) {
         service("connect");
         let mut server = Server::start();
@@ -234,13 +264,6 @@ impl Source {
         self.await_copy_in(&server);
         self.check_inference(&server, topic);
 
-        self.change(changes);
-        self.sql("TRUNCATE TABLE items");
-        self.change(changes);
-        connect("POST", &format!("{}/tasks/0/restart", self.name), &json!({})).unwrap();
-        self.change(changes);
-        self.await_copy_in(&server);
-
         // While it is down, its partitions fill, and they are then read at different paces.
         self.change(changes);
         server.kill();
@@ -248,6 +271,15 @@ impl Source {
         server.restart();
         self.await_copy_in(&server);
         assert_eq!(server.rows("SELECT reason FROM system.rejects"), json!([]));
+
+        self.send_twice(&server, |source| source.change_some(changes, std::env::var_os("MOVES").is_some()));
+        self.send_twice(&server, |source| {
+            source.change(changes);
+            source.sql("TRUNCATE TABLE items");
+            source.change(changes);
+        });
+        // A replayed update may meet a key that a later event had deleted, and is then noted.
+        assert_eq!(server.rows("SELECT reason FROM system.rejects WHERE reason NOT LIKE '%placeholder%'"), json!([]));
     }
 }
 
@@ -278,6 +310,8 @@ fn a_table_equals_its_postgres_source() {
         "database.dbname": name,
         "plugin.name": "pgoutput",
         "slot.name": name,
+        // The slot keeps what was sent, so that the connector can go back.
+        "lsn.flush.mode": "manual",
     });
     source.check(&topic, connector, 150);
 }
@@ -333,4 +367,31 @@ fn a_table_equals_its_mysql_source() {
         "schema.history.internal.kafka.topic": history.name,
     });
     source.check(&topic, connector, 50);
+}
+
+#[test]
+fn stream_order_decides_and_a_tombstone_alone_deletes() {
+    let (server, topic) = (Server::start(), Topic::new(1));
+    let table = Table::new("t", "id INT, n INT, at LONG").upsert(Value::Null).reading(&topic);
+    table.stream_setting("stream.kafka.decoder.class.name", "debezium").create(&server);
+    let event = |op: &str, id: u32, n: u32, time: u32| {
+        let (row, source) = (json!({"id": id, "n": n, "at": time}), json!({"ts_ms": time, "lsn": time}));
+        let side = if op == "d" { "before" } else { "after" };
+        Record::new(0, json!({"op": op, side: row, "source": source, "ts_ms": time}))
+    };
+    let tombstone = |id: u32| Record { partition: 0, key: Some(json!({"id": id}).to_string()), value: None };
+    topic.produce([
+        // A long transaction commits last, with an older time.
+        event("c", 1, 1, 50),
+        event("u", 1, 2, 10),
+        // A delete that is sent again has a newer time than the insert after it.
+        event("d", 2, 0, 90),
+        tombstone(2),
+        event("c", 2, 3, 20),
+        // Log compaction has left only the tombstone of this delete.
+        event("c", 3, 4, 99),
+        tombstone(3),
+        event("c", 4, 5, 30),
+    ]);
+    server.await_rows("SELECT id, n FROM t ORDER BY id", json!([[1, 2], [2, 3], [4, 5]]));
 }

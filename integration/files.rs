@@ -158,14 +158,17 @@ fn key_rules_hold_across_chunks_and_seals() {
             json!([[1000, 499_507, 1]]),
         ),
     ];
-    let desk = Desk::at(Server::start_with(&["--memory", "64MiB"], &[]), &tables.each_ref().map(|(table, _)| table));
+    let mut desk =
+        Desk::at(Server::start_with(&["--memory", "64MiB"], &[]), &tables.each_ref().map(|(table, _)| table));
     desk.write("rows.csv", lines("id,n", 200_000, |n| format!("{},{n}", n % 1000)));
     for (table, expected) in tables {
         let name = table.config["tableName"].as_str().unwrap();
         desk.server.push(name, json!({"id": 0, "n": 7, "note": "kept"}));
         desk.run(&["import", name, "rows.csv"]);
-        let rows = desk.server.rows(&format!("SELECT COUNT(*), CAST(SUM(n) AS LONG), COUNT(note) FROM {name}"));
-        assert_eq!(rows, expected, "{name}");
+        let totals = format!("SELECT COUNT(*), CAST(SUM(n) AS LONG), COUNT(note) FROM {name}");
+        assert_eq!(desk.server.rows(&totals), expected, "{name}");
+        desk.server.restart();
+        assert_eq!(desk.server.rows(&totals), expected, "{name}");
     }
     desk.write("bad.csv", "id,n\n1,1\n,2\n");
     desk.fails(&["import", "latest", "bad.csv"], "line 3: primary key column `id` is null");

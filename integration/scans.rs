@@ -151,3 +151,18 @@ fn check_fast_paths(key_groups: u32) {
     let differences: Vec<_> = (0..QUERIES).map(|_| query(rng)).filter_map(differs).collect();
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
 }
+
+#[test]
+fn no_group_is_dropped_before_its_segments_are_merged() {
+    const GROUPS: i64 = 20_000;
+    let server = Server::start();
+    crate::support::Table::new("t", "k LONG, n LONG").create(&server);
+    // The groups with the highest totals are the middle ones, which lead in neither segment.
+    for rising in [true, false] {
+        let places = (0..GROUPS).map(|k| (k, if rising { k } else { GROUPS - k }));
+        server.push("t", Value::from_iter(places.map(|(k, at)| json!({"k": k, "n": at + at.min(GROUPS / 2)}))));
+        server.commit("t");
+    }
+    let top = server.rows("SELECT k, COUNT(*), SUM(n) FROM t GROUP BY k ORDER BY 3 DESC, k LIMIT 3");
+    assert_eq!(top, json!([[10_000, 2, 40_000], [9_999, 2, 39_999], [10_001, 2, 39_999]]));
+}
