@@ -1,12 +1,12 @@
-//! Connections to a cluster's brokers, framed by the `pulsar` crate's codec.
+//! Connections to a cluster's brokers.
 
 use std::sync::Arc;
 
 use futures::{FutureExt, SinkExt, StreamExt};
+use pulsar::message::Message;
 use pulsar::message::proto::base_command::Type;
 use pulsar::message::proto::command_lookup_topic_response::LookupType;
 use pulsar::message::proto::*;
-use pulsar::message::{Codec, Message};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -18,6 +18,7 @@ use tokio_util::codec::Framed;
 use url::Url;
 
 use super::auth::Tokens;
+use super::frames::Frames;
 use crate::source::{REQUEST_TIMEOUT, SourceError};
 
 /// The first with `GetLastMessageId`.
@@ -132,7 +133,7 @@ impl Cluster {
         let Address { host, port } = address;
         let socket =
             socket.map_err(|error| SourceError::unavailable(&self.stream, format!("{host}:{port}: {error}")))?;
-        let frames = Framed::with_capacity(socket, Codec, 64 << 10);
+        let frames = Framed::with_capacity(socket, Frames, 64 << 10);
         let mut connection = Connection { frames, address: address.clone(), stream: self.stream.clone() };
         connection.request(command!(Connect, connect: hello), |reply| reply.connected).await?;
         Ok(connection)
@@ -166,14 +167,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 /// Has one consumer at most and one request at a time, so every id in its commands is 0.
 pub struct Connection {
-    frames: Framed<Box<dyn Socket>, Codec>,
+    frames: Framed<Box<dyn Socket>, Frames>,
     address: Address,
     stream: Arc<str>,
 }
 
 impl Connection {
     pub async fn send(&mut self, command: BaseCommand) -> Result<(), SourceError> {
-        self.frames.send(Message { command, payload: None }).await.map_err(|error| self.outage(error))
+        self.frames.send(command).await.map_err(|error| self.outage(error))
     }
 
     /// Must not be called while messages flow, as it would discard them.

@@ -1,11 +1,12 @@
 //! Apache Pulsar, partitioned or not.
 //!
-//! This uses the `pulsar` crate's protocol types and codec, but not its reader, which cannot read the Java client's
+//! This uses the `pulsar` crate's protocol types, but not its reader, which cannot read the Java client's
 //! Snappy or compressed chunks, takes a batch's null values for empty ones, and rewinds when it reconnects.
 
 mod auth;
 mod connection;
 mod entry;
+mod frames;
 mod reader;
 
 use async_trait::async_trait;
