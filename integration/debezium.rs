@@ -272,7 +272,8 @@ impl Source {
         self.await_copy_in(&server);
         assert_eq!(server.rows("SELECT reason FROM system.rejects"), json!([]));
 
-        self.send_twice(&server, |source| source.change_some(changes, std::env::var_os("MOVES").is_some()));
+        // Without key changes: if the old key has been used again, a replayed one hands on the wrong TOASTed values.
+        self.send_twice(&server, |source| source.change_some(changes, false));
         self.send_twice(&server, |source| {
             source.change(changes);
             source.sql("TRUNCATE TABLE items");
