@@ -96,23 +96,26 @@ impl Verifier {
     /// `stored` ascends.
     async fn check_table(&mut self, folder: &Path, stored: impl Iterator<Item = &Path>) -> Result<()> {
         self.found.tables += 1;
-        let mut newest = BTreeMap::from([(folder.clone().join("group-0"), None)]);
+        // Each key group's newest manifest and its push log. A table's only group keeps that beside its folder.
+        let nothing_yet = || (None, folder.clone().join("log"));
+        let mut groups = BTreeMap::from([(folder.clone().join("group-0"), nothing_yet())]);
         for path in stored {
-            if let [_, _, group, kind, _] = &path.parts().collect::<Vec<_>>()[..] {
-                let manifest = newest.entry(folder.clone().join(group.clone())).or_default();
-                if kind.as_ref() == "manifests" && path.extension() == Some("json") {
-                    *manifest = Some(path);
-                }
+            let [_, _, group, kind, _] = &path.parts().collect::<Vec<_>>()[..] else { continue };
+            let group = folder.clone().join(group.clone());
+            let (manifest, log) = groups.entry(group.clone()).or_insert_with(nothing_yet);
+            match kind.as_ref() {
+                "manifests" if path.extension() == Some("json") => *manifest = Some(path),
+                "log" => *log = group.join("log"),
+                _ => {}
             }
         }
-        let mut committed = Vec::new();
-        for (group, manifest) in newest {
-            match manifest {
-                Some(manifest) => committed.extend(self.check_commit(&group.join("files"), manifest).await?),
-                None => _ = self.note::<()>(&group.join("manifests"), Err("it holds no manifest")),
-            }
+        for (group, (manifest, log)) in groups {
+            let committed = match manifest {
+                Some(manifest) => self.check_commit(&group.join("files"), manifest).await?,
+                None => self.note(&group.join("manifests"), Err("it holds no manifest")),
+            };
+            self.found.files.extend(PushLog::verify(self.objects.clone(), log, committed).await?);
         }
-        self.found.files.extend(PushLog::verify(self.objects.clone(), folder.clone().join("log"), &committed).await?);
         Ok(())
     }
 

@@ -14,11 +14,11 @@ use super::{MISSING, PushLog};
 use crate::source::SourceError;
 
 impl PushLog {
-    /// Gives each object that the log has or needs, with what is wrong with it. Readers resume at `committed`.
+    /// Gives each object that the log has or needs, with what is wrong with it. Reading resumes at `committed`.
     pub async fn verify(
         objects: Arc<dyn ObjectStore>,
         prefix: Path,
-        committed: &[Position],
+        committed: Option<Position>,
     ) -> Result<Vec<(Path, Result<(), String>)>, SourceError> {
         let store = &Store { objects, prefix };
         let read = |(name, _)| async move {
@@ -32,10 +32,8 @@ impl PushLog {
 
         // Listed again, as the owner may have trimmed or added entries meanwhile.
         let mut needed = store.untrimmed().await?;
-        for position in committed {
-            if let &Position::Push { next_entry } = position {
-                needed = needed.start.min(next_entry)..needed.end.max(next_entry);
-            }
+        if let Some(Position::Push { next_entry }) = committed {
+            needed = needed.start.min(next_entry)..needed.end.max(next_entry);
         }
         let stored: HashSet<_> = store.list().await?.into_iter().map(|(name, _)| name).collect();
         // Only the first, as a lost checkpoint would show as every entry that it stood for.
