@@ -172,3 +172,23 @@ fn verify_leaves_the_owner_alone_and_wants_a_deep_store() {
     assert!(verify(&store.join("typo")).unwrap_err().contains("typo"));
     assert!(!store.join("typo").exists());
 }
+
+#[test]
+fn verify_reads_every_key_group() {
+    let mut server = Server::start();
+    let table = Table::new("t", "id INT, n INT, text STRING").upsert(json!({"mode": "FULL"}));
+    table.with("segmentsConfig", json!({"keyGroups": 3})).create(&server);
+    server.push("t", rows(0..50, 1));
+    server.commit("t");
+    server.push("t", rows(0..50, 2));
+    server.kill();
+    let store = server.data_dir().join("deep-store");
+    verify(&store).unwrap();
+
+    let files = [server.stored_files("seg"), server.stored_files("entry")].concat();
+    files.iter().for_each(|file| edit(Vec::clear)(file));
+    let verdict = verify(&store).unwrap_err();
+    for place in ["group-0/files/", "group-1/log/", "group-2/files/", "group-2/log/"] {
+        assert!(verdict.contains(place), "{verdict}");
+    }
+}

@@ -3,10 +3,10 @@
 mod api;
 mod cli;
 mod clients;
-mod damage;
 mod cluster;
 mod console;
 mod crashes;
+mod damage;
 mod debezium;
 mod deep_store;
 mod docs;

@@ -41,6 +41,14 @@ impl TableEntry {
     pub fn data_path(&self) -> Path {
         data_path(self.id)
     }
+
+    pub fn group_path(&self, group: u32) -> Path {
+        self.data_path().join(format!("group-{group}"))
+    }
+
+    pub fn push_log_path(&self, group: u32) -> Path {
+        if self.key_groups.count() == 1 { self.data_path() } else { self.group_path(group) }.join("log")
+    }
 }
 
 pub(super) fn data_path(table: Uuid) -> Path {

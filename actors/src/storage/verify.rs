@@ -60,19 +60,21 @@ struct Verifier {
 impl Verifier {
     async fn check_store(&mut self) -> Result<()> {
         let stored: BTreeSet<_> = self.objects.list(None).map_ok(|object| object.location).try_collect().await?;
-        let below = |folder: Path| stored.iter().filter(move |path| path.prefix_matches(&folder));
-        for path in below("schemas".into()) {
+        if let Some(cluster) = stored.get(&Path::from("cluster.json")) {
+            self.document::<Value>(cluster).await?;
+        }
+        for path in below(&stored, "schemas".into()) {
             if let Some(schema) = self.document::<Value>(path).await? {
                 self.note(path, Schema::parse(&schema));
             }
         }
         let (mut known, mut all_are_known) = (Vec::new(), true);
-        for path in below("dropped".into()) {
+        for path in below(&stored, "dropped".into()) {
             let table = self.document::<Uuid>(path).await?;
             all_are_known &= table.is_some();
             known.extend(table.map(data_path));
         }
-        for path in below("tables".into()) {
+        for path in below(&stored, "tables".into()) {
             let Some(table) = self.document::<TableEntry>(path).await? else {
                 all_are_known = false;
                 continue;
@@ -82,10 +84,10 @@ impl Verifier {
                 if let Some(schema) = self.note(path, schema_name_of(&table.config)) {
                     self.read(&named("schemas", &schema)).await?;
                 }
-                self.check_table(&table.data_path(), below(table.data_path())).await?;
+                self.check_table(&table, &stored).await?;
             }
         }
-        for folder in below("data".into()).map(|path| Path::from_iter(path.parts().take(2))) {
+        for folder in below(&stored, "data".into()).map(|path| Path::from_iter(path.parts().take(2))) {
             if all_are_known && !known.contains(&folder) {
                 self.note::<()>(&folder, Err("the file in `tables` that defines this table is missing"));
             }
@@ -93,26 +95,15 @@ impl Verifier {
         Ok(())
     }
 
-    /// `stored` ascends.
-    async fn check_table(&mut self, folder: &Path, stored: impl Iterator<Item = &Path>) -> Result<()> {
+    async fn check_table(&mut self, table: &TableEntry, stored: &BTreeSet<Path>) -> Result<()> {
         self.found.tables += 1;
-        // Each key group's newest manifest and its push log. A table's only group keeps that beside its folder.
-        let nothing_yet = || (None, folder.clone().join("log"));
-        let mut groups = BTreeMap::from([(folder.clone().join("group-0"), nothing_yet())]);
-        for path in stored {
-            let [_, _, group, kind, _] = &path.parts().collect::<Vec<_>>()[..] else { continue };
-            let group = folder.clone().join(group.clone());
-            let (manifest, log) = groups.entry(group.clone()).or_insert_with(nothing_yet);
-            match kind.as_ref() {
-                "manifests" if path.extension() == Some("json") => *manifest = Some(path),
-                "log" => *log = group.join("log"),
-                _ => {}
-            }
-        }
-        for (group, (manifest, log)) in groups {
+        for number in 0..table.key_groups.count() {
+            let (group, log) = (table.group_path(number), table.push_log_path(number));
+            let manifests = group.clone().join("manifests");
+            let manifest = below(stored, manifests.clone()).filter(|path| path.extension() == Some("json")).last();
             let committed = match manifest {
                 Some(manifest) => self.check_commit(&group.join("files"), manifest).await?,
-                None => self.note(&group.join("manifests"), Err("it holds no manifest")),
+                None => self.note(&manifests, Err("it holds no manifest")),
             };
             self.found.files.extend(PushLog::verify(self.objects.clone(), log, committed).await?);
         }
@@ -172,6 +163,10 @@ impl Verifier {
         }
         outcome.ok()
     }
+}
+
+fn below(stored: &BTreeSet<Path>, folder: Path) -> impl Iterator<Item = &Path> {
+    stored.iter().filter(move |path| path.prefix_matches(&folder))
 }
 
 /// Without the name of the file.

@@ -23,11 +23,11 @@ pub(super) fn groups_of(groups: &KeyGroups, table: &Table, rows: &Rows) -> Resul
 
 impl Scope {
     pub fn folder(&self, entry: &TableEntry) -> Path {
-        entry.data_path().join(format!("group-{}", self.number))
+        entry.group_path(self.number)
     }
 
     pub fn push_log_folder(&self, entry: &TableEntry) -> Path {
-        if self.groups.count() == 1 { entry.data_path() } else { self.folder(entry) }.join("log")
+        entry.push_log_path(self.number)
     }
 
     pub fn reads(&self, partition: &PartitionId) -> bool {
