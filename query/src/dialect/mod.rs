@@ -29,9 +29,13 @@ use std::sync::Arc;
 use datafusion::logical_expr::ScalarUDF;
 
 pub(crate) use compare::common_type;
-pub(crate) use convert::{DEFAULT_SCALE, TIMESTAMP, TypeNames, conversion, conversion_target, convert, decimal, with_checked_casts};
+pub(crate) use convert::{
+    DEFAULT_SCALE, TIMESTAMP, TypeNames, conversion, conversion_target, convert, decimal, with_checked_casts,
+};
 
 /// The functions that the dialect writes into plans, but for conversions. SQL cannot name them.
 pub(crate) fn written_functions() -> Vec<Arc<ScalarUDF>> {
-    arithmetic::checked_operators().chain([any_element::function(), Arc::new(arithmetic::UnsignedZero.into())]).collect()
+    arithmetic::checked_operators()
+        .chain([any_element::function(), Arc::new(arithmetic::UnsignedZero.into())])
+        .collect()
 }
