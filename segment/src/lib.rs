@@ -31,8 +31,8 @@ mod verify;
 
 use arrow::array::ArrayRef;
 
-pub use column::{Codes, Column};
 pub use bisect::bisect;
+pub use column::{Codes, Column};
 pub use compaction::{plan_blanking, plan_compaction};
 pub use error::{Result, SegmentError};
 pub use evolution::{checked_cast, halfway_type};
