@@ -28,11 +28,12 @@ impl Node {
         });
         // In a cluster, a replica may answer while this node cannot.
         let here = if self.cluster().is_some() { here.and_then(Result::ok) } else { here.transpose()? };
-        let (spec, roles): (_, &[_]) = match &tables[..] {
-            [_, realtime] => (hybrid::spec_of_both(realtime.spec()), &[Role::Offline, Role::Realtime]),
-            tables => (tables[0].spec(), &[Role::Rows]),
+        let (spec, roles): (_, &[_]) = match (here.as_ref().map(|here| here.spec()), &tables[..]) {
+            (spec, [_, realtime]) => {
+                (spec.unwrap_or_else(|| hybrid::spec_of_both(realtime.spec())), &[Role::Offline, Role::Realtime])
+            }
+            (spec, tables) => (spec.unwrap_or_else(|| tables[0].spec()), &[Role::Rows]),
         };
-        let spec = here.as_ref().map_or(spec, |here| here.spec());
         Ok(Arc::new(Stored { spec, tables: tables.into_iter().zip(roles.iter().copied()).collect(), here }))
     }
 

@@ -51,3 +51,17 @@ fn a_hybrid_table_has_one_boundary_for_all_its_groups() {
     let both = "SELECT COUNT(*) FROM t JOIN t_REALTIME live ON t.ts = live.ts WHERE t.side <> live.side";
     assert_eq!(cluster[2].rows(both), json!([[11]]));
 }
+
+#[test]
+fn no_node_trims_its_groups() {
+    let cluster = Cluster::start(2);
+    Table::new("t", "id INT, k INT, n INT")
+        .upsert(json!({}))
+        .with("segmentsConfig", json!({"keyGroups": 2}))
+        .create(&cluster[0]);
+    // On each node, the sum for 0 is the lowest.
+    let rows = (1..20_000).map(|k| (k, 60)).chain([(0, 1); 70]).zip(0..);
+    cluster[0].push("t", Value::from_iter(rows.map(|((k, n), id)| json!({"id": id, "k": k, "n": n}))));
+    assert_eq!(cluster[1].rows("SELECT k, SUM(n) FROM t GROUP BY k ORDER BY 2 DESC LIMIT 1"), json!([[0, 70]]));
+    assert_eq!(cluster[1].rows("SELECT COUNT(*) FROM (SELECT k FROM t GROUP BY k)"), json!([[20_000]]));
+}

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::proto::{Explanation, Failure, KeyGroup, Part, PinReply, PinRequest, Pinned, Role, SettleRequest};
 use super::query::{Query, Terms, Visit};
-use super::{Holder, Plan, ScatterExec};
+use super::{Holder, Plan, ScatterExec, shuffle};
 use crate::scan::rows_passing;
 use crate::{ErrorCode, QueryError};
 
@@ -32,6 +32,7 @@ pub(crate) struct Attempt {
 #[derive(Default)]
 struct Pins {
     parts: Vec<Part>,
+    has_mixed_builds: bool,
     _here: Option<Visit>,
     _elsewhere: Vec<Streaming<PinReply>>,
 }
@@ -96,32 +97,36 @@ impl Attempt {
     async fn pin(&self, groups: Vec<KeyGroup>) -> Result<HashMap<KeyGroup, Pinned>> {
         let (parts, here) = (self.route(groups)?, self.query.holder.queries.admit(self.query.clone()));
         let replies = try_join_all(parts.iter().map(|part| self.pin_part(part))).await;
-        let (pinned, calls): (Vec<_>, Vec<_>) =
+        let (replies, calls): (Vec<_>, Vec<_>) =
             replies.map_err(|failure| self.query.fail(failure))?.into_iter().unzip();
-        let pinned = parts.iter().zip(pinned).flat_map(|(part, pinned)| part.groups.iter().cloned().zip(pinned));
+        let has_mixed_builds = replies.iter().any(|reply| reply.build != shuffle::build());
+        let pinned = parts.iter().zip(replies).flat_map(|(part, reply)| part.groups.iter().cloned().zip(reply.groups));
         let pinned: HashMap<_, _> = pinned.collect();
         let stored = pinned.values().map(|group| group.stored_rows).sum();
         self.query.terms.stats.total_docs.fetch_add(stored, Ordering::Relaxed);
-        *self.pins.lock() = Pins { parts, _here: Some(here), _elsewhere: calls.into_iter().flatten().collect() };
+        *self.pins.lock() =
+            Pins { parts, has_mixed_builds, _here: Some(here), _elsewhere: calls.into_iter().flatten().collect() };
         Ok(pinned)
     }
 
-    async fn pin_part(&self, part: &Part) -> Result<(Vec<Pinned>, Option<Streaming<PinReply>>), Failure> {
+    async fn pin_part(&self, part: &Part) -> Result<(PinReply, Option<Streaming<PinReply>>), Failure> {
         let query = &self.query;
         if part.node == query.holder.nodes.name() {
-            return Ok((query.holder.pin(query, &part.groups)?, None));
+            let groups = query.holder.pin(query, &part.groups)?;
+            return Ok((PinReply { groups, failure: None, build: shuffle::build() }, None));
         }
         let request =
             PinRequest { query: query.id.clone(), groups: part.groups.clone(), budget: Some(query.terms.budget()) };
         let mut call = query.client(part)?.pin(request).await.map_err(|status| part.lost(&status))?.into_inner();
         let reply = call.message().await.map_err(|status| part.lost(&status))?;
         let reply = reply.ok_or_else(|| Failure::missing(&part.node, &part.groups, "it did not answer"))?;
-        reply.failure.map_or(Ok((reply.groups, Some(call))), Err)
+        reply.failure.clone().map_or(Ok((reply, Some(call))), Err)
     }
 
-    /// The nodes that hold snapshots for the query, and so can run its stages.
-    pub(super) fn pinned_nodes(&self) -> Vec<String> {
-        self.pins.lock().parts.iter().map(|part| part.node.clone()).collect()
+    /// The nodes that can run the query's stages: those that hold its snapshots, if all are of this one's build.
+    pub(super) fn stage_nodes(&self) -> Vec<String> {
+        let pins = self.pins.lock();
+        pins.parts.iter().filter(|_| !pins.has_mixed_builds).map(|part| part.node.clone()).collect()
     }
 
     /// Adds up what the stages cost on the other nodes, and fails if any of them went wrong.

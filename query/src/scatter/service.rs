@@ -128,8 +128,8 @@ impl Scatter for Scans {
         let (visit, deadline) = (self.0.queries.admit(query.clone()), query.terms.deadline);
         let pinned = self.0.spawn(async move { query.holder.pin(&query, &groups) });
         let reply = match pinned.await.map_err(|error| Status::internal(error.to_string()))? {
-            Ok(groups) => PinReply { groups, failure: None },
-            Err(failure) => PinReply { groups: Vec::new(), failure: Some(failure) },
+            Ok(groups) => PinReply { groups, failure: None, build: shuffle::build() },
+            Err(failure) => PinReply { failure: Some(failure), ..PinReply::default() },
         };
         let expiry = async move {
             tokio::time::sleep(deadline.remaining()).await;

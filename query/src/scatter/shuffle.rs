@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::DATAFUSION_VERSION;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
@@ -37,9 +38,14 @@ const FUNCTIONS_HEADER: &str = "gamay-functions";
 /// Half of what HTTP/2 servers take in all headers.
 const MOST_HEADER_BYTES: usize = 8 << 10;
 
+/// What decides how a node hashes rows.
+pub(super) fn build() -> String {
+    format!("{} {DATAFUSION_VERSION} {}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH)
+}
+
 /// `None` if the draft moves too few rows to gain from stages, or has a part that must stay on this node.
 pub(super) async fn stages(draft: &Plan, attempt: &Attempt, min_rows: usize) -> Result<Option<Executable>> {
-    let (query, nodes) = (&attempt.query, attempt.pinned_nodes());
+    let (query, nodes) = (&attempt.query, attempt.stage_nodes());
     let estimates = ScatterExec::all_in(draft).into_iter().map(|scan| scan.estimate);
     let rows: usize = estimates.filter(|estimate| !estimate.is_reduced).map(|estimate| estimate.rows).sum();
     if nodes.len() < 2 || rows < min_rows || draft.exists(|plan| Ok(must_stay(plan)))? {
