@@ -57,6 +57,8 @@ pub(crate) struct Registry {
     pub tables: DashMap<(String, TableType), Arc<Table>>,
     /// While the two sides of a hybrid table take a new schema in turn, queries read them as they were.
     pub hybrids_in_change: DashMap<String, Hybrid>,
+    /// The stored tables that this node cannot define, by id, with their count of key groups.
+    pub unreadable: DashMap<Uuid, u32>,
     /// What [`Cluster::changes`] was when the deep store's definitions were last read.
     pub changes_read: AtomicU64,
 }

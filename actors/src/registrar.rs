@@ -108,9 +108,21 @@ impl Registrar {
         }
     }
 
+    /// A node that was frozen past its lease has lost the lock, and others may have changed the table since.
+    async fn check_is_next(&self, entry: &TableEntry) -> Result<()> {
+        if self.services.cluster.is_none() {
+            return Ok(());
+        }
+        let stored = self.services.store.table(&entry.name).await?;
+        ((stored.id, stored.revision + 1) == (entry.id, entry.revision))
+            .then_some(())
+            .ok_or(NodeError::OutdatedDefinition)
+    }
+
     async fn redefine(&self, table: &Table, definition: Definition, sources: Option<Sources>) -> Result<()> {
         let (store, entry) = (&self.services.store, TableEntry { config: definition.config.clone(), ..revised(table) });
         let change = async {
+            self.check_is_next(&entry).await?;
             store.put_schema(&definition.schema.name, &definition.schema.to_json()).await?;
             step("redefine.schema_stored")?;
             store.update_table(&entry).await
@@ -145,6 +157,21 @@ fn revised(table: &Table) -> TableEntry {
     TableEntry { revision: entry.revision + 1, ..entry }
 }
 
+/// Those that set a key column, or a name that one of these mentions.
+fn key_transforms(table: &spec::Table) -> Vec<&spec::Transform> {
+    let mut found: Vec<&spec::Transform> = Vec::new();
+    // A transform comes after those that it reads.
+    for transform in table.ingestion.transforms.iter().rev() {
+        let name = transform.column.to_lowercase();
+        if table.primary_key.iter().any(|&at| table.columns[at].name == transform.column)
+            || found.iter().any(|later| later.expression.to_lowercase().contains(&name))
+        {
+            found.push(transform);
+        }
+    }
+    found
+}
+
 async fn check_change(table: &Table, new: &Definition) -> Result<()> {
     let (old, groups) = (table.definition(), table.key_groups());
     Schema::check_update(&old.schema, &new.schema)?;
@@ -152,6 +179,13 @@ async fn check_change(table: &Table, new: &Definition) -> Result<()> {
     if groups.count() > 1 && groups != KeyGroups::of(&new.spec) {
         let what = "the key group that each key is in, which segmentPartitionConfig and the decoder decide,".to_owned();
         return Err(SpecError::Unchangeable { what }.into());
+    }
+    // Groups take a change up at different positions, so two could disagree on whose a record is.
+    if groups.go_by_key() && key_transforms(&old.spec) != key_transforms(&new.spec) {
+        return Err(SpecError::Unchangeable {
+            what: "a transform that the key of a table with keyGroups comes from".to_owned(),
+        }
+        .into());
     }
     let keeps_type = |old: &spec::Column| {
         new.spec.columns.iter().any(|new| (&new.name, new.data_type) == (&old.name, old.data_type))
@@ -223,14 +257,18 @@ impl Handles<ReadDefinitions> for Registrar {
         for table in registry.tables().iter().filter(|table| tables.iter().all(|entry| entry.id != table.entry().id)) {
             self.forget(table).await?;
         }
+        registry.unreadable.retain(|id, _| tables.iter().any(|entry| entry.id == *id));
         for entry in tables {
-            let table = entry.name.clone();
+            let (table, id, groups) = (entry.name.clone(), entry.id, entry.key_groups.count());
             match self.take_up(entry).await {
                 Err(cause) if when == ReadDefinitions::AtStart => {
                     return Err(NodeError::NotRunning { table, cause: format!(": {cause}") });
                 }
-                Err(error) => tracing::error!(%error, table, "this node cannot use the table's definition"),
-                Ok(()) => {}
+                Err(error) => {
+                    tracing::error!(%error, table, "this node cannot use the table's definition");
+                    registry.table_by_id(id).err().inspect(|_| _ = registry.unreadable.insert(id, groups));
+                }
+                Ok(()) => _ = registry.unreadable.remove(&id),
             }
         }
         registry.hybrids_in_change.clear();
@@ -384,11 +422,14 @@ impl Handles<Steer> for Registrar {
     async fn handle(&mut self, Steer(name, resume): Steer) -> Result<()> {
         let table = self.registry.table(&name)?;
         let entry = TableEntry { paused: resume.is_none(), ..revised(&table) };
-        let change = self.services.store.update_table(&entry);
+        let change = async {
+            self.check_is_next(&entry).await?;
+            self.services.store.update_table(&entry).await
+        };
         match resume {
             None => table.while_held(Hold::Streams, change).await?,
             Some(from) => {
-                table.tell_all(Call::Resume(from)).await?;
+                table.resume(from).await?;
                 change.await?;
             }
         }

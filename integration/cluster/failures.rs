@@ -147,9 +147,20 @@ fn etcd_restarts_a_node_joins_and_all_restart_in_turn() {
         let refusal = || cluster[0].post("/schemas", counters("other", 1, 1).schema).text;
         eventually(|| Some(refusal()).filter(|text| text.contains("cannot reach it")).ok_or("no refusal".to_owned()));
         eventually(|| cluster[1].try_rows(TOTALS));
+        // An import restarts its key groups.
+        assert!(super::import(&cluster[1], "t", &["id,n\n0,0\n".to_owned()]).status.success());
+        eventually(|| cluster[0].try_rows(TOTALS));
         etcd.start();
         eventually(|| Some(refusal()).filter(|text| text.contains("success")).ok_or("still refused".to_owned()));
         cluster.await_settled(0, 2, COPIES);
+    });
+    load.through("an etcd that has lost all", 0, |cluster| {
+        etcd.stop();
+        etcd.folder = TempDir::new().unwrap();
+        etcd.start();
+        let hold = |method| cluster.read().unwrap()[0].request(method, "/cluster/hold", &[], "").status;
+        crate::support::eventually_eq(|| hold("DELETE"), 200);
+        cluster.read().unwrap().await_settled(0, 2, COPIES);
     });
     load.through("a new node", 0, |cluster| {
         cluster.write().unwrap().add(etcd.port, &[]);

@@ -1,10 +1,8 @@
 //! Tables of several key groups, created, written and changed through any node.
 
-use std::io::Write;
-
 use serde_json::{Value, json};
 
-use super::counters;
+use super::{counters, import};
 use crate::streams::{await_error, await_healthy};
 use crate::support::{Cluster, Record, Server, Table, Topic, gamay, run};
 
@@ -12,15 +10,6 @@ const TOTALS: &str = "SELECT COUNT(*), SUM(n) FROM t";
 
 fn rows(ids: std::ops::Range<u32>) -> impl Iterator<Item = Value> {
     ids.map(|id| json!({"id": id, "n": 1}))
-}
-
-fn import(node: &Server, table: &str, files: &[String]) -> std::process::Output {
-    let write = |text: &String| {
-        let mut file = tempfile::Builder::new().suffix(".csv").tempfile().unwrap();
-        file.write_all(text.as_bytes()).map(|()| file).unwrap()
-    };
-    let files: Vec<_> = files.iter().map(write).collect();
-    gamay().args(["import", table, "--server", &node.url()]).args(files.iter().map(|it| it.path())).output().unwrap()
 }
 
 fn csv(ids: std::ops::Range<u32>) -> String {
@@ -50,6 +39,8 @@ fn any_node_takes_writes_imports_and_changes() {
         let reply = cluster[node].request("POST", "/tables/t/rows", &[("Idempotency-Key", "a")], body);
         assert_eq!(reply.ok(), json!({"rows": 20, "duplicate": duplicate}));
     }
+    let other_rows = Value::from_iter(rows(80..101)).to_string();
+    assert_eq!(cluster[2].request("POST", "/tables/t/rows", &[("Idempotency-Key", "a")], other_rows).status, 409);
     assert_eq!(cluster[2].rows(TOTALS), json!([[100, 140]]));
 
     assert!(!import(&cluster[1], "t", &[csv(0..50), csv(50..60) + "x,1\n"]).status.success());
@@ -139,5 +130,35 @@ fn an_append_only_table_deals_out_partitions_requests_and_files() {
     for files in [3, 1] {
         assert!(import(&server, "r", &vec![csv(0..5); files]).status.success());
         assert_eq!(server.rows("SELECT COUNT(*) FROM r"), json!([[5 * files]]));
+    }
+}
+
+#[test]
+fn accepting_one_groups_gap_takes_no_other_group_back() {
+    let (server, topic) = (Server::start(), Topic::new(2));
+    Table::new("t", "id LONG, n LONG").with("segmentsConfig", json!({"keyGroups": 2})).reading(&topic).create(&server);
+    server.post("/tables/t/pauseConsumption", "").ok();
+    topic.send(0, rows(0..5));
+    topic.delete_records();
+    topic.send(1, rows(0..7));
+    server.post("/tables/t/resumeConsumption", "").ok();
+    server.await_rows("SELECT COUNT(*) FROM system.partitions WHERE state = 'stopped'", json!([[1]]));
+    server.await_rows(TOTALS, json!([[7, 7]]));
+    server.post("/tables/t/resumeConsumption?consumeFrom=earliest", "").ok();
+    (0..2).for_each(|partition| topic.send(partition, [json!({"id": 100, "n": 100})]));
+    server.await_rows(TOTALS, json!([[9, 207]]));
+}
+
+#[test]
+fn the_way_to_a_key_is_fixed_in_a_table_of_several_groups() {
+    let table = |offset: u32, n: &str| {
+        let transforms = [("base", format!("raw + {offset}")), ("id", "base * 2".to_owned()), ("n", n.to_owned())];
+        let transforms = transforms.map(|(column, sql)| json!({"columnName": column, "transformFunction": sql}));
+        counters("t", 2, 1).with("ingestionConfig", json!({"transformConfigs": transforms}))
+    };
+    let server = Server::start();
+    table(1, "1").create(&server);
+    for (changed, status) in [(table(1, "2"), 200), (table(2, "2"), 400)] {
+        assert_eq!(server.request("PUT", "/tables/t", &[], changed.config.to_string()).status, status);
     }
 }

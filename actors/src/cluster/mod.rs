@@ -198,12 +198,26 @@ impl Cluster {
     }
 
     pub async fn lock_for_change(self: &Arc<Self>) -> Result<ChangeLock> {
-        let local = Some(self.changing.clone().lock_owned().await);
+        let out_of_reach = || NodeError::Etcd("this node cannot reach it".to_owned());
+        if !self.holds_lease() {
+            return Err(out_of_reach());
+        }
+        let local = tokio::time::timeout(CHANGE_PATIENCE, self.changing.clone().lock_owned()).await;
+        let local = Some(local.map_err(|_| NodeError::ChangeUnderWay)?);
         let lease = self.lease.lock().as_ref().map(|lease| lease.id).filter(|_| !self.stop.is_cancelled());
-        let lease = lease.filter(|_| self.holds_lease()).ok_or(NodeError::Etcd("this node cannot reach it".into()))?;
+        let lease = lease.ok_or_else(out_of_reach)?;
         let (lock, mut etcd) = (ChangeLock { cluster: self.clone(), lease, local }, self.etcd.lock_client());
         let locking = etcd.lock(format!("{}{}", self.prefix, view::LOCK), Some(LockOptions::new().with_lease(lease)));
-        tokio::time::timeout(CHANGE_PATIENCE, locking).await.map_err(|_| NodeError::ChangeUnderWay)??;
+        // The client would wait for etcd to come back.
+        let lapsed = async {
+            while self.holds_lease() {
+                tokio::time::sleep(session::RETRY).await;
+            }
+        };
+        tokio::select! {
+            locked = tokio::time::timeout(CHANGE_PATIENCE, locking) => locked.map_err(|_| NodeError::ChangeUnderWay)??,
+            () = lapsed => return Err(out_of_reach()),
+        };
         Ok(lock)
     }
 

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 
+use gamay_spec::Placement;
 use uuid::Uuid;
 
 use super::Target;
@@ -15,8 +16,8 @@ use super::view::{Holders, Placements, Role, View};
 pub(super) struct Demand {
     pub table: Uuid,
     pub groups: u32,
-    pub replication: usize,
-    pub tenant: String,
+    /// `None` if this node cannot read the table's config. Its groups then only fail over.
+    pub placement: Option<Placement>,
 }
 
 /// By node: how many groups are to be owned by it, and how many held in either role.
@@ -60,11 +61,11 @@ pub(super) fn plan(view: &View, demands: &[Demand]) -> Placements {
     let mut in_all = Counts::of(placements.values().flatten());
     for demand in demands {
         let Some(groups) = placements.get_mut(&demand.table) else { continue };
-        let nodes = view.of_tenant(&demand.tenant).collect();
+        let nodes = demand.placement.iter().flat_map(|placement| view.of_tenant(&placement.tenant)).collect();
         let mut spreading = Spreading { nodes, in_table: Counts::of(&*groups), in_all: &mut in_all };
         let is_new = groups.iter().all(|group| group.wanted.is_empty());
-        if !view.is_held || is_new {
-            groups.iter_mut().for_each(|group| spreading.fill(group, demand.replication));
+        if let Some(placement) = demand.placement.as_ref().filter(|_| !view.is_held || is_new) {
+            groups.iter_mut().for_each(|group| spreading.fill(group, placement.replication));
             while spreading.move_one(groups) {}
         }
         for (number, group) in (0..).zip(groups) {
@@ -126,6 +127,9 @@ fn step(view: &View, target: Target, group: &mut Holders, spare: Option<&String>
     let fit: Vec<_> = wanted.iter().filter(|node| view.is_fit(node)).collect();
     owner.take_if(|owner| !view.members.contains_key(owner));
     replicas.retain(|replica| view.members.contains_key(replica));
+    // When an owner dies its replicas stop following, and still have the newest rows.
+    let heir =
+        replicas.iter().max_by_key(|node| (view.is_fit(node), is_following(node), fit.first() == Some(node))).cloned();
     for &node in &fit {
         if owner.as_ref() != Some(node) && !replicas.contains(node) {
             replicas.push(node.clone());
@@ -133,7 +137,11 @@ fn step(view: &View, target: Target, group: &mut Holders, spare: Option<&String>
     }
 
     let successor = match owner {
-        None => fit.iter().copied().chain(&*replicas).find(is_following).or(fit.first().copied()).or(spare),
+        None => heir.as_ref().or(fit.first().copied()).or(spare),
+        // Nothing can follow an owner that does not run.
+        Some(owner) if !view.is_fit(owner) && !view.is_ready(owner, Role::Owner, target) => {
+            heir.as_ref().filter(|heir| view.is_fit(heir)).or(fit.first().copied())
+        }
         Some(owner) if fit.is_empty() && !view.is_fit(owner) => {
             replicas.iter().find(|it| view.is_fit(it) && is_following(it))
         }
@@ -166,8 +174,7 @@ mod tests {
             let demand = |(id, &(groups, replication))| Demand {
                 table: Uuid::from_u128(id),
                 groups,
-                replication,
-                tenant: "all".to_owned(),
+                placement: Some(Placement { replication, tenant: "all".to_owned(), partitioning: None }),
             };
             let mut all = Self { view: View::default(), demands: (0..).zip(tables).map(demand).collect() };
             nodes.iter().for_each(|node| all.join(node, "all"));
@@ -254,11 +261,29 @@ mod tests {
     }
 
     #[test]
+    fn an_owner_that_cannot_run_can_be_drained() {
+        let mut cluster = Simulation::new(&["a", "b"], &[(2, 2)]);
+        cluster.view.members.values_mut().for_each(|member| (member.owning, member.following) = Default::default());
+        cluster.view.drained.insert("a".to_owned());
+        let planned = plan(&cluster.view, &cluster.demands);
+        assert!(planned.values().flatten().all(|group| group.owner.as_deref() == Some("b")), "{planned:?}");
+    }
+
+    #[test]
+    fn a_table_whose_config_the_planner_cannot_read_still_fails_over() {
+        let mut cluster = Simulation::new(&["a", "b", "c"], &[(3, 2)]);
+        cluster.demands[0].placement = None;
+        cluster.view.members.remove("a");
+        assert_eq!(cluster.settle(), 0);
+        assert!(cluster.groups().iter().all(|(_, group)| group.owner.is_some()));
+    }
+
+    #[test]
     fn tenants_keep_to_their_nodes() {
         let mut cluster = Simulation::new(&["a"], &[(4, 2)]);
         cluster.join("b", "other");
         assert_eq!((cluster.settle(), cluster.loads()), (0, vec![(4, 4), (0, 0)]));
-        cluster.demands[0].tenant = "other".to_owned();
+        cluster.demands[0].placement.as_mut().unwrap().tenant = "other".to_owned();
         assert_eq!((cluster.settle(), cluster.loads()), (4, vec![(0, 0), (4, 4)]));
     }
 
@@ -273,7 +298,12 @@ mod tests {
             cluster.settle();
             for demand in &cluster.demands {
                 let (groups, nodes) = (&cluster.view.placements[&demand.table], cluster.view.members.len());
-                assert!(groups.iter().all(|group| group.all().count() == demand.replication.min(nodes)), "{groups:?}");
+                assert!(
+                    groups
+                        .iter()
+                        .all(|group| group.all().count() == demand.placement.as_ref().unwrap().replication.min(nodes)),
+                    "{groups:?}"
+                );
                 let owned = |node| groups.iter().filter(|group| group.owner.as_ref() == Some(node)).count();
                 assert!(cluster.view.members.keys().all(|node| owned(node) <= groups.len().div_ceil(nodes)));
             }

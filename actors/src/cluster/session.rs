@@ -20,6 +20,8 @@ const RENEWAL: Duration = Duration::from_millis(500);
 pub(super) const RETRY: Duration = Duration::from_millis(200);
 /// Outlasts the lease of an earlier process with this node's name.
 const JOIN_PATIENCE: Duration = Duration::from_secs(10);
+/// How long after a new lease a placement that etcd lacks still counts. The planner stores it well before.
+const MEMORY: Duration = Duration::from_secs(30);
 const MOST_VIEW_BYTES: usize = 256 << 20;
 
 pub(super) struct Attending {
@@ -124,7 +126,15 @@ impl Cluster {
         Ok(View::of(&self.prefix, stored.header().map_or(0, |header| header.revision()), stored.take_kvs()))
     }
 
-    fn show(&self, view: View) {
+    /// An etcd that has started empty is filled again from the placements that the nodes remember.
+    fn show(&self, mut view: View) {
+        let (old, is_new_lease) =
+            (self.view(), self.lease.lock().as_ref().is_some_and(|it| it.granted_at.elapsed() < MEMORY));
+        for (table, groups) in old.placements.iter().filter(|_| is_new_lease) {
+            if !old.revisions.contains_key(table) || !self.holds_lease() {
+                view.placements.entry(*table).or_insert_with(|| groups.clone());
+            }
+        }
         self.peers.forget_all_but(&view);
         self.view.send_replace(Arc::new(view));
     }

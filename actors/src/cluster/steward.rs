@@ -55,13 +55,18 @@ impl Steward {
     }
 }
 
-fn plan_for(view: &View, tables: &[Arc<Table>]) -> Placements {
-    let demand = |table: &Arc<Table>| {
-        let (entry, spec) = (table.entry(), table.spec());
-        let (replication, tenant) = (spec.placement.replication, spec.placement.tenant.clone());
-        Demand { table: entry.id, groups: entry.key_groups.count(), replication, tenant }
+fn plan_for(view: &View, registry: &Registry) -> Placements {
+    let demand = |table: Arc<Table>| {
+        let entry = table.entry();
+        Demand { table: entry.id, groups: entry.key_groups.count(), placement: Some(table.spec().placement.clone()) }
     };
-    plan(view, &tables.iter().map(demand).collect::<Vec<_>>())
+    let mut demands: Vec<_> = registry.tables().into_iter().map(demand).collect();
+    demands.extend(registry.unreadable.iter().map(|it| Demand {
+        table: *it.key(),
+        groups: *it.value(),
+        placement: None,
+    }));
+    plan(view, &demands)
 }
 
 impl Behaviour for Steward {
@@ -77,13 +82,14 @@ impl Handles<Tick> for Steward {
         if !knows_all_tables {
             self.registrar.hint(ReadDefinitions::IfChanged);
         }
-        let tables = self.registry.tables();
-        self.hold_own_groups(&tables);
+        self.hold_own_groups(&self.registry.tables());
         if !self.may_plan(&view) {
             return Ok(());
         }
-        let planned = plan_for(&view, &tables);
-        for (&table, groups) in planned.iter().filter(|(table, groups)| view.placements.get(table) != Some(groups)) {
+        let planned = plan_for(&view, &self.registry);
+        let is_stored =
+            |table, groups| view.revisions.contains_key(table) && view.placements.get(table) == Some(groups);
+        for (&table, groups) in planned.iter().filter(|&(table, groups)| !is_stored(table, groups)) {
             self.cluster.place(&view, table, Some(groups)).await?;
         }
         for &dropped in view.revisions.keys().filter(|table| knows_all_tables && !planned.contains_key(table)) {
@@ -114,6 +120,6 @@ impl Cluster {
                     && !holders.owner.iter().any(has_moved)
             })
         };
-        view.is_fit(&self.name) || plan_for(&view, &registry.tables()).into_iter().any(is_moving)
+        view.is_fit(&self.name) || plan_for(&view, registry).into_iter().any(is_moving)
     }
 }

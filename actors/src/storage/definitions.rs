@@ -87,9 +87,13 @@ impl DeepStore {
         Ok((tables, half_dropped))
     }
 
+    pub async fn table(&self, name: &str) -> Result<TableEntry> {
+        self.get(&named("tables", name)).await
+    }
+
     /// Whether these are what is stored now.
     pub async fn has_definition(&self, table: &TableEntry, schema: &Schema) -> Result<bool> {
-        let stored: TableEntry = self.get(&named("tables", &table.name)).await?;
+        let stored = self.table(&table.name).await?;
         let stored_schema = Schema::parse(&self.get(&named("schemas", &schema.name)).await?)?;
         Ok((stored.id, stored.revision) == (table.id, table.revision) && stored_schema.to_json() == schema.to_json())
     }

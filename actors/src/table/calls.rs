@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::evolution::check_stored_values;
+use super::positions::Resumption;
 use super::supervisor::{self, Hold};
 use super::write::JsonRows;
 use super::{Definition, KeyGroup, Resume, Table};
@@ -34,10 +35,15 @@ pub(crate) enum Call {
     Commit,
     Hold(Hold),
     EndHold,
-    Resume(Resume),
+    /// Whether any partition waits for an operator.
+    HasStopped,
+    Resume(Resumption),
     /// From the group's next owner.
     Release,
-    Check(JsonRows),
+    Check {
+        rows: JsonRows,
+        key: Option<String>,
+    },
     Write {
         rows: JsonRows,
         key: Option<String>,
@@ -55,7 +61,7 @@ pub(crate) enum Call {
 
 impl Call {
     pub fn body(&mut self) -> Option<&mut Bytes> {
-        if let Self::Check(rows) | Self::Write { rows, .. } = self { Some(&mut rows.body) } else { None }
+        if let Self::Check { rows, .. } | Self::Write { rows, .. } = self { Some(&mut rows.body) } else { None }
     }
 
     fn may_repeat_after(&self, error: &NodeError) -> bool {
@@ -91,12 +97,13 @@ impl KeyGroup {
                 done(self.supervisor.ask(hold).await)
             }
             Call::EndHold => done(self.supervisor.ask(supervisor::EndHold).await),
+            Call::HasStopped => Ok(json!(!self.shared.problems.stopped().is_empty())),
             Call::Resume(from) => {
-                let _no_import = from.moves().then(|| self.without_import()).transpose()?;
+                let _no_import = from.resume.moves().then(|| self.without_import()).transpose()?;
                 done(self.supervisor.ask(from).await)
             }
             Call::Release => done(self.supervisor.ask(supervisor::Release).await),
-            Call::Check(rows) => done(self.check(rows).await),
+            Call::Check { rows, key } => done(self.check(rows, key.as_deref()).await),
             Call::Write { rows, key } => Ok(json!(self.write(rows, key.as_deref()).await?)),
             Call::Shown(position) => done(self.wait_until_shown(&position).await),
             Call::Reload(segment) => done(self.reload(segment).await),
@@ -181,6 +188,16 @@ impl Table {
             join_all(owned().map(end)).await;
         }
         outcome
+    }
+
+    /// Moves partitions only once every key group has agreed to.
+    pub(crate) async fn resume(&self, resume: Resume) -> Result<()> {
+        let any_stopped = self.ask_all::<bool>(Call::HasStopped).await?.contains(&true);
+        let call = |is_trial| Call::Resume(Resumption { resume: resume.clone(), any_stopped, is_trial });
+        if resume.moves() && self.numbers().len() > 1 {
+            self.tell_all(call(true)).await?;
+        }
+        self.tell_all(call(false)).await
     }
 
     pub(crate) async fn size_at(&self, node: &str, group: u32) -> Result<(u64, u64)> {

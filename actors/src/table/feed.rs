@@ -86,7 +86,7 @@ impl Feed {
 
 impl Journal for Feed {
     fn published(&self, batch: &Arc<Published>) {
-        self.send(|| (Queued::Batch(batch.clone()), batch.bytes()));
+        self.send(|| (Queued::Batch(batch.clone()), weight(batch)));
     }
 
     fn cut(&self) {
@@ -116,7 +116,7 @@ impl KeyGroup {
                     Ok(frame(Update::Committed(held.insert(commit).0.clone()), Vec::new()))
                 }
                 Ok(Some(Queued::Batch(batch))) => {
-                    backlog.fetch_sub(batch.bytes(), Relaxed);
+                    backlog.fetch_sub(weight(&batch), Relaxed);
                     batch.encode().map(|body| frame(Update::Batch, body)).map_err(Into::into)
                 }
             };
@@ -124,6 +124,11 @@ impl KeyGroup {
         });
         Ok(futures::stream::iter([Ok(first)]).chain(updates).take_until(ended.cancelled_owned()).boxed())
     }
+}
+
+/// Small batches take a replica time too, and a long backlog of them would leave it far behind.
+fn weight(batch: &Published) -> usize {
+    batch.bytes().max(MOST_BACKLOG_BYTES / 128)
 }
 
 fn frame(update: Update, body: Vec<u8>) -> Frame {

@@ -1,6 +1,7 @@
 //! One key group as this node holds it: as its owner, which consumes and commits, or as a replica, which follows.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -38,6 +39,8 @@ pub(super) struct Shared {
     pub writes_shown: watch::Sender<()>,
     /// In a cluster: until when `serving` may answer without a lease that says that this node is the owner.
     trusted_until: Mutex<Instant>,
+    /// `serving` is a replica's copy of the owner's present run.
+    pub is_following: AtomicBool,
     pub problems: Arc<Problems>,
     pub counters: TableCounters,
 }
@@ -108,6 +111,7 @@ impl KeyGroup {
             handover: Default::default(),
             serving: ArcSwapOption::empty(),
             writes_shown: watch::Sender::new(()),
+            is_following: AtomicBool::new(false),
             trusted_until: Mutex::new(Instant::now()),
             counters: table.counters.clone(),
         });
@@ -128,7 +132,7 @@ impl KeyGroup {
         }
         match role {
             Role::Owner => self.shared.shown_run().is_ok(),
-            Role::Replica => self.shared.run.load().is_none() && self.serving().is_ok(),
+            Role::Replica => self.shared.is_following.load(Relaxed),
         }
     }
 

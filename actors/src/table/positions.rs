@@ -1,6 +1,6 @@
 //! Where each partition starts: when a table is created, when a partition appears, and when an operator moves one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt};
 use gamay_spec::{Mode, PartitionId, Position, Progress, Start, Strategy, Stream};
@@ -16,6 +16,16 @@ pub struct Resume {
     pub from: Option<Start>,
     /// For single partitions, named `TOPIC/NUMBER` or, in a table of one topic, `NUMBER`. These beat `from`.
     pub positions: Vec<(String, String)>,
+}
+
+/// A [`Resume`] as one key group is asked for it.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Resumption {
+    pub(super) resume: Resume,
+    /// In any key group.
+    pub(super) any_stopped: bool,
+    /// Only to learn whether it would be refused.
+    pub(super) is_trial: bool,
 }
 
 impl Resume {
@@ -67,7 +77,8 @@ pub(super) async fn discover(run: &Run, stream: &Stream, source: &dyn Source) ->
 }
 
 /// Moves partitions, all or none. Nothing may be consuming the table's streams.
-pub(super) async fn reposition(run: &Run, resume: &Resume, stopped: &BTreeSet<PartitionId>) -> Result<()> {
+pub(super) async fn reposition(run: &Run, Resumption { resume, any_stopped, is_trial }: &Resumption) -> Result<()> {
+    let stopped = run.problems.stopped();
     let (spec, sources) = (&run.definition.spec, run.sources.lock().clone());
     let (known, mut moves, mut gone) = (run.group.progress(), BTreeMap::new(), Vec::new());
     for (stream, start) in spec.streams.iter().filter_map(|stream| Some((stream, resume.from?))) {
@@ -78,7 +89,7 @@ pub(super) async fn reposition(run: &Run, resume: &Resume, stopped: &BTreeSet<Pa
         {
             let partition = id(stream, partition.number);
             let goes_back = known.get(&partition).is_some_and(|now| position.is_before(&now.position) == Some(true));
-            if !goes_back || stopped.is_empty() || stopped.contains(&partition) {
+            if !goes_back || !any_stopped || stopped.contains(&partition) {
                 moves.insert(partition, position);
             }
         }
@@ -97,6 +108,9 @@ pub(super) async fn reposition(run: &Run, resume: &Resume, stopped: &BTreeSet<Pa
     }
     moves.retain(|partition, _| run.scope.reads(partition));
     moves.iter().try_for_each(|(partition, to)| check_rewind(run, partition, known.get(partition), to))?;
+    if *is_trial {
+        return Ok(());
+    }
     run.group.edit_progress(|all| {
         all.retain(|partition, _| !gone.contains(partition));
         for (partition, position) in moves {

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, OptionFuture};
@@ -29,6 +30,9 @@ const TRUST: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_millis(100);
 /// An owner sends a heartbeat every second.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(3);
+/// How long it works before the consumers on its thread get a turn.
+const TURN: Duration = Duration::from_millis(10);
 const BETWEEN_COMMIT_REQUESTS: Duration = Duration::from_secs(5);
 
 pub(super) struct Replica {
@@ -41,6 +45,7 @@ impl Replica {
         let ((running, stopped), until) = (oneshot::channel(), stop.clone());
         shared.services.threads.next_consumer().clone().spawn(async move {
             until.run_until_cancelled(follow_owners(&shared, &cluster)).await;
+            shared.is_following.store(false, Relaxed);
             drop(running);
         });
         Self { stop, stopped }
@@ -64,11 +69,12 @@ async fn follow_owners(shared: &Arc<Shared>, cluster: &Arc<Cluster>) {
             && !error.may_pass_with_failover()
         {
             // Each attempt costs the owner a commit.
-            pause = TRUST;
+            pause = PAUSE_AFTER_FAILURE;
             if std::mem::replace(&mut last_error, error.to_string()) != last_error {
                 tracing::error!(%error, table = shared.entry.load().name, "cannot follow a key group's owner");
             }
         }
+        shared.is_following.store(false, Relaxed);
         if !shared.is_trusted() {
             shared.serving.store(None);
             memory.update(Default::default());
@@ -82,6 +88,7 @@ async fn follow_owners(shared: &Arc<Shared>, cluster: &Arc<Cluster>) {
 struct Tail {
     manifest: Option<Manifest>,
     batches: Vec<Arc<Published>>,
+    bytes: usize,
 }
 
 struct Following<'a> {
@@ -100,19 +107,24 @@ async fn follow(shared: &Arc<Shared>, cluster: &Arc<Cluster>, owner: &Peer, memo
     let mut frames = frames.map_err(|status| owner.failure(&status))?.into_inner();
     let (definition, mut asked_at) = (shared.definition.load_full(), Instant::now());
     let mut following = Following { shared, definition, copy: None, tails: VecDeque::new(), loading: None };
+    let mut turn = Instant::now();
     loop {
+        // Past this the owner has to wait for the load, or give this replica up.
+        let has_room = following.loading.is_none() || following.tail_bytes() < shared.services.memory.budget / 4;
         let loading = OptionFuture::from(following.loading.as_mut());
         tokio::select! {
             Some(loaded) = loading => following.adopt(loaded?).await?,
-            frame = tokio::time::timeout(LONGEST_SILENCE, frames.next()) => match frame {
+            frame = tokio::time::timeout(LONGEST_SILENCE, frames.next()), if has_room => match frame {
                 Ok(Some(frame)) => following.take(&frame.map_err(|status| owner.failure(&status))?)?,
                 _ => return Ok(()),
             },
         }
-        if let Some((copy, _)) = &following.copy {
+        let mut usage = following.copy.as_ref().map(|(copy, _)| copy.usage()).unwrap_or_default();
+        usage.consuming_bytes += following.tail_bytes();
+        memory.update(usage);
+        if following.copy.is_some() {
             shared.trust_for(TRUST);
             shared.writes_shown.send_replace(());
-            memory.update(copy.usage());
             // Only a commit frees this node's memory, and the owner may have more.
             let is_full = memory.pressure() == Pressure::CommitDue && following.tails.is_empty();
             if is_full && asked_at.elapsed() > BETWEEN_COMMIT_REQUESTS {
@@ -121,12 +133,23 @@ async fn follow(shared: &Arc<Shared>, cluster: &Arc<Cluster>, owner: &Peer, memo
                 asked_at = Instant::now();
             }
         }
-        // Consumers share this thread.
+        share_thread(&mut turn).await;
+    }
+}
+
+async fn share_thread(turn: &mut Instant) {
+    if turn.elapsed() > TURN {
         tokio::task::yield_now().await;
+        *turn = Instant::now();
     }
 }
 
 impl Following<'_> {
+    /// The oldest tail holds every batch of the others.
+    fn tail_bytes(&self) -> usize {
+        self.tails.front().map_or(0, |tail| tail.bytes)
+    }
+
     fn take(&mut self, frame: &Frame) -> Result<()> {
         match frame.outcome()? {
             Update::Definition { schema, config } => {
@@ -135,7 +158,10 @@ impl Following<'_> {
             Update::Batch => {
                 let batch = Arc::new(Published::decode(&frame.body)?);
                 self.copy.iter().try_for_each(|(copy, _)| copy.replay(&batch))?;
-                self.tails.iter_mut().for_each(|tail| tail.batches.push(batch.clone()));
+                for tail in &mut self.tails {
+                    tail.bytes += frame.body.len();
+                    tail.batches.push(batch.clone());
+                }
             }
             Update::Cut => self.tails.push_back(Tail::default()),
             // The feed may have begun between a cut and its commit.
@@ -172,12 +198,16 @@ impl Following<'_> {
     }
 
     async fn adopt(&mut self, group: Group) -> Result<()> {
-        let (Tail { manifest, batches }, group) = (self.tails.pop_front().ok_or(NodeError::Stopped)?, Arc::new(group));
+        let (Tail { manifest, batches, .. }, group) =
+            (self.tails.pop_front().ok_or(NodeError::Stopped)?, Arc::new(group));
+        let mut turn = Instant::now();
         for batch in batches {
             group.replay(&batch)?;
-            tokio::task::yield_now().await;
+            share_thread(&mut turn).await;
         }
         self.shared.serving.store(Some(group.clone()));
+        self.shared.trust_for(TRUST);
+        self.shared.is_following.store(true, Relaxed);
         (self.copy, self.loading) = (manifest.map(|manifest| (group, manifest.number)), None);
         self.load_next();
         Ok(())

@@ -65,7 +65,9 @@ impl Table {
         let definition = self.definition();
         let (rows, parts) = tokio::task::spawn_blocking(move || split(definition, &groups, &body)).await??;
         if parts.len() > 1 {
-            let checks = parts.iter().map(|(&group, rows)| self.ask::<()>(group, Call::Check(rows.clone())));
+            let checks = parts.iter().map(|(&group, rows)| {
+                self.ask::<()>(group, Call::Check { rows: rows.clone(), key: idempotency_key.map(str::to_owned) })
+            });
             join_all(checks).await.into_iter().collect::<Result<()>>()?;
         }
         let writes = join_all(parts.into_iter().map(|(group, rows)| self.write_to(group, rows, idempotency_key))).await;
@@ -89,12 +91,11 @@ impl Table {
                     |cause| NodeError::NotVisibleYet { table: self.spec().name.clone(), cause: format!(": {cause}") };
                 self.ask::<()>(group, shown.clone()).await.map_err(late)?;
             }
-            // A query may be tried on a replica.
-            if let [_, replicas @ ..] = &self.holders(group)[..]
-                && !replicas.is_empty()
-            {
-                let replicas = replicas.iter().map(|replica| self.ask_holder::<()>(replica, group, shown.clone()));
-                _ = tokio::time::timeout(REPLICA_PATIENCE, join_all(replicas)).await;
+            // A query may be tried on a replica, and one of those may be the owner by now.
+            let holders = self.holders(group);
+            if holders.len() > 1 {
+                let each = holders.iter().map(|holder| self.ask_holder::<()>(holder, group, shown.clone()));
+                _ = tokio::time::timeout(REPLICA_PATIENCE, join_all(each)).await;
             }
         }
         Ok(Written { rows, duplicate })
@@ -102,9 +103,10 @@ impl Table {
 }
 
 impl KeyGroup {
-    pub(super) async fn check(&self, rows: JsonRows) -> Result<()> {
-        let run = self.shared.run()?;
-        tokio::task::spawn_blocking(move || check(&run, rows)).await?.map(drop)
+    pub(super) async fn check(&self, rows: JsonRows, idempotency_key: Option<&str>) -> Result<()> {
+        let (run, checking) = self.shared.run().map(|run| (run.clone(), run))?;
+        let records = tokio::task::spawn_blocking(move || check(&checking, rows)).await??;
+        Ok(idempotency_key.map_or(Ok(()), |key| run.push_log.check_key(key, &records))?)
     }
 
     pub(super) async fn write(&self, rows: JsonRows, idempotency_key: Option<&str>) -> Result<Appended> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
-use futures::stream::BoxStream;
+use futures::future::{join_all, ready};
+use futures::stream::{BoxStream, select_all};
 use futures::{StreamExt, TryStreamExt};
 use gamay_stream_plugins::files::FileOptions;
 use serde::{Deserialize, Serialize};
@@ -63,8 +63,13 @@ impl Table {
             orders.push(part.orders);
             reports.push(part.reports);
         }
-        let stagings = try_join_all(reports.iter_mut().map(next).collect::<Vec<_>>());
-        let (files, staged) = tokio::try_join!(deal(upload, &orders, self.key_groups().go_by_key()), stagings)?;
+        // A group that has staged may still fail while another is at work.
+        let stagings = select_all(&mut reports).and_then(|frame| ready(frame.outcome::<Report>())).take(orders.len());
+        let (files, staged) =
+            tokio::try_join!(deal(upload, &orders, self.key_groups().go_by_key()), stagings.try_collect::<Vec<_>>())?;
+        if staged.len() < orders.len() {
+            return Err(NodeError::Stopped);
+        }
         let mut imported = Imported { files, ..Imported::default() };
         staged.into_iter().for_each(|report| imported.add(report));
         if self.spec().ingestion.is_refresh && imported.rows == 0 {

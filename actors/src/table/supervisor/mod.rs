@@ -41,6 +41,8 @@ pub(super) struct Supervisor {
     stop: CancellationToken,
     role: Option<Role>,
     replica: Option<Replica>,
+    /// Of the last run.
+    epoch: Option<u64>,
     /// When the hold lapses.
     held: Option<Instant>,
     /// An entry stays when its consumer has ended, so that only [`Resume`] starts it again.
@@ -54,13 +56,14 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     pub fn new(shared: Arc<Shared>, stop: CancellationToken) -> Self {
-        let (consumers, topic_pacers, backoff, replica, held, restart_at) = Default::default();
+        let (consumers, topic_pacers, backoff, replica, epoch, held, restart_at) = Default::default();
         let (now, role) = (Instant::now(), shared.services.cluster.is_none().then_some(Role::Owner));
         Self {
             shared,
             stop,
             role,
             replica,
+            epoch,
             held,
             consumers,
             topic_pacers,
@@ -93,6 +96,7 @@ impl Supervisor {
         };
         let run = run.await;
         let run = run.inspect_err(|error| shared.problems.set(Subject::Table, error))?;
+        self.epoch = Some(run.files.epoch);
         shared.problems.clear_all();
         shared.run.store(Some(run.clone()));
         drop(handover);
@@ -135,8 +139,10 @@ impl Supervisor {
 
     fn consume(&mut self, run: &Arc<Run>, partition: PartitionId, source: Arc<dyn Source>, stream: Option<&Stream>) {
         let limit = stream.map(|stream| stream.rate_limit).unwrap_or_default();
+        let groups = &run.scope.groups;
         let shared = limit
             .per_topic
+            .map(|rate| if groups.share_partitions() { rate } else { rate / f64::from(groups.count()) })
             .map(|rate| self.topic_pacers.entry(partition.stream.clone()).or_insert_with(|| Pacer::new(rate)).clone());
         let pacers = shared.into_iter().chain(limit.per_partition.map(Pacer::new)).collect();
         let format = stream.map_or(Decoder::Json, |stream| stream.decoder.clone());

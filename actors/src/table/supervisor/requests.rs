@@ -11,7 +11,7 @@ use crate::cluster::Role;
 use crate::error::{NodeError, Result};
 use crate::runtime::{Backoff, Handles};
 use crate::storage::TableEntry;
-use crate::table::positions::{Resume, reposition};
+use crate::table::positions::{Resumption, reposition};
 use crate::table::{Definition, Sources};
 
 /// A hold ends by itself, as the node that asked for it may die.
@@ -119,20 +119,22 @@ impl Handles<Drain> for Supervisor {
 }
 
 /// The streams are read again once the table's entry says so.
-impl Handles<Resume> for Supervisor {
+impl Handles<Resumption> for Supervisor {
     type Reply = ();
 
-    async fn handle(&mut self, resume: Resume) -> Result<()> {
+    async fn handle(&mut self, asked: Resumption) -> Result<()> {
         let run = self.shared.run()?;
-        self.stop_consumers(|partition| *partition != PartitionId::push()).await;
-        if resume.moves() {
+        self.stop_consumers(|partition| !asked.is_trial && *partition != PartitionId::push()).await;
+        if asked.resume.moves() {
             for stream in &run.definition.spec.streams {
                 connected(&run, stream).await?;
             }
-            reposition(&run, &resume, &run.problems.stopped()).await?;
+            reposition(&run, &asked).await?;
         }
-        self.commit().await?;
-        run.problems.clear_partitions();
+        if !asked.is_trial {
+            self.commit().await?;
+            run.problems.clear_partitions();
+        }
         Ok(())
     }
 }

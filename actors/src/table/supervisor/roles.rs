@@ -9,7 +9,8 @@ use gamay_spec::{PartitionId, Position, Start};
 use super::{PATIENCE, Supervisor, connected};
 use crate::cluster::{Cluster, Request, Role};
 use crate::error::{NodeError, Result};
-use crate::runtime::{Backoff, Handles};
+use crate::runtime::Handles;
+use crate::storage::Manifests;
 use crate::table::replica::Replica;
 use crate::table::run::Run;
 use crate::table::{Call, Sources};
@@ -55,7 +56,7 @@ impl Supervisor {
             shared.serving.store(None);
         }
         shared.problems.clear_all();
-        (self.backoff, self.held) = (Backoff::default(), None);
+        (self.backoff, self.held, self.epoch) = Default::default();
     }
 
     /// Comes before every takeover of the manifests, which would fence the rightful owner out.
@@ -63,7 +64,15 @@ impl Supervisor {
         let (shared, target) = (self.shared.clone(), self.shared.target());
         let (entry, definition) = (shared.entry.load_full(), shared.definition.load_full());
         let no_owner = || NodeError::NoOwner { table: entry.name.clone(), group: target.group };
-        let others = cluster.confirm_owner(target).await?.ok_or_else(no_owner)?;
+        let others = match cluster.confirm_owner(target).await {
+            Ok(others) => others.ok_or_else(no_owner)?,
+            // While etcd is away, an owner that nobody has fenced out may start over.
+            Err(error) => {
+                let latest =
+                    Manifests::new(shared.services.store.clone(), &shared.scope.folder(&entry)).latest(0).await?;
+                (Some(latest.epoch) == self.epoch).then(Vec::new).ok_or(error)?
+            }
+        };
         // Under an older definition than the files have, a rewrite would lose columns.
         if !shared.services.store.has_definition(&entry, &definition.schema).await? {
             return Err(NodeError::OutdatedDefinition);

@@ -194,6 +194,13 @@ impl PushLog {
         Ok(Self { log, requests })
     }
 
+    /// Fails as [`PushLog::append`] would if the key came with other rows before.
+    pub fn check_key(&self, idempotency_key: &str, rows: &Records) -> Result<(), AppendError> {
+        let new = Fingerprint::new(idempotency_key, rows);
+        let is_reused = self.log.keys.lock().get(&new).is_some_and(|(rows, _)| rows != new.rows);
+        if is_reused { Err(AppendError::KeyReused) } else { Ok(()) }
+    }
+
     /// Returns once the rows are durable. They reach the reader in one fetch, stamped with the log's time.
     pub async fn append(&self, idempotency_key: Option<&str>, rows: Records) -> Result<Appended, AppendError> {
         if rows.bytes() > MOST_REQUEST_BYTES {
