@@ -285,7 +285,8 @@ fn old_buckets_roll_up_level_by_level_and_take_in_late_rows() {
         ])
     };
     holds_during(&server, "SELECT SUM(n), MAX(top) FROM t", json!([[231, 40.0]]), || {
-        update(&server, &task(table(), "MergeRollupTask", levels));
+        let indexes = json!({"sortedColumn": ["n"], "enableDefaultStarTree": true});
+        update(&server, &task(table(), "MergeRollupTask", levels).with("tableIndexConfig", indexes));
         server.await_rows(sql, expected(7));
     });
     commit_rows(&server, "t", json!([row(Some("Oslo"), DAY + 20 * HOUR, 3)]));
