@@ -1,13 +1,13 @@
 // Two nodes, and a table `trips` of 100 rows in two key groups, each with a replica.
 
 import assert from "node:assert/strict";
-import { test } from "node:test";
-import { total } from "../src/catalog.js";
 import { awaitTile, click, inBrowser } from "./browser.js";
 
-test("key groups share a topic's records, but not those of the write API", () => {
+inBrowser("key groups share a topic's records, but not those of the write API", "/", async (page) => {
   const read = (stream, keyGroup, records) => ({ stream, partition: 0, keyGroup, records });
-  assert.equal(total([read("t", 0, 100), read("t", 1, 90), read("$push", 0, 2), read("$push", 1, 4)], "records"), 106);
+  const partitions = [read("t", 0, 100), read("t", 1, 90), read("$push", 0, 2), read("$push", 1, 4)];
+  const total = async (partitions) => (await import("/console/catalog.js")).total(partitions, "records");
+  assert.equal(await page.evaluate(total, partitions), 106);
 });
 
 inBrowser("a cluster shows its nodes, and where each key group is", "/", async (page) => {
