@@ -199,26 +199,25 @@ impl Cluster {
 
     pub async fn lock_for_change(self: &Arc<Self>) -> Result<ChangeLock> {
         let out_of_reach = || NodeError::Etcd("this node cannot reach it".to_owned());
-        if !self.holds_lease() {
-            return Err(out_of_reach());
-        }
-        let local = tokio::time::timeout(CHANGE_PATIENCE, self.changing.clone().lock_owned()).await;
-        let local = Some(local.map_err(|_| NodeError::ChangeUnderWay)?);
-        let lease = self.lease.lock().as_ref().map(|lease| lease.id).filter(|_| !self.stop.is_cancelled());
-        let lease = lease.ok_or_else(out_of_reach)?;
-        let (lock, mut etcd) = (ChangeLock { cluster: self.clone(), lease, local }, self.etcd.lock_client());
-        let locking = etcd.lock(format!("{}{}", self.prefix, view::LOCK), Some(LockOptions::new().with_lease(lease)));
-        // The client would wait for etcd to come back.
+        let lock = async {
+            let local = Some(self.changing.clone().lock_owned().await);
+            let lease = self.lease.lock().as_ref().map(|lease| lease.id).ok_or_else(out_of_reach)?;
+            let (lock, name) =
+                (ChangeLock { cluster: self.clone(), lease, local }, format!("{}{}", self.prefix, view::LOCK));
+            self.etcd.lock_client().lock(name, Some(LockOptions::new().with_lease(lease))).await?;
+            Ok(lock)
+        };
+        // Waiting for the lock would otherwise last as long as an outage of etcd.
         let lapsed = async {
             while self.holds_lease() {
                 tokio::time::sleep(session::RETRY).await;
             }
         };
         tokio::select! {
-            locked = tokio::time::timeout(CHANGE_PATIENCE, locking) => locked.map_err(|_| NodeError::ChangeUnderWay)??,
-            () = lapsed => return Err(out_of_reach()),
-        };
-        Ok(lock)
+            biased;
+            () = lapsed => Err(out_of_reach()),
+            locked = tokio::time::timeout(CHANGE_PATIENCE, lock) => locked.map_err(|_| NodeError::ChangeUnderWay)?,
+        }
     }
 
     /// Returns once each node that can be reached has taken up the deep store's definitions.
