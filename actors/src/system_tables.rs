@@ -12,6 +12,7 @@ use gamay_spec::{self as spec, Column, DataType};
 
 use crate::access::{Caller, Denied, EVERYTHING, Right};
 use crate::cluster::{CopyStatus, NodeStatus, Role};
+use crate::error::NodeError;
 use crate::node::Node;
 use crate::table::Table;
 
@@ -19,17 +20,16 @@ type Rows = Vec<Vec<ScalarValue>>;
 
 enum Content {
     Rejects,
-    Queries,
-    /// A row is shown to those who may read the table in its `table_name`.
-    Computed(fn(&Node) -> Rows),
+    /// It shows a caller only what that one may read.
+    Computed(fn(&View) -> Result<Rows, NodeError>),
 }
 
 static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 7]> = LazyLock::new(|| {
     use DataType::{Boolean, Double, Long, String as Text, Timestamp};
-    let spec = |name, columns: &[(&str, DataType)]| {
-        Arc::new(system_table(name, columns.iter().map(|&(name, data_type)| Column::new(name, data_type)).collect()))
+    let table = |name, columns: &[(&str, DataType)], rows: fn(&View) -> _| {
+        let columns = columns.iter().map(|&(name, data_type)| Column::new(name, data_type)).collect();
+        (Arc::new(system_table(name, columns)), Content::Computed(rows))
     };
-    let table = |name, columns: &[(&str, DataType)], rows| (spec(name, columns), Content::Computed(rows));
     let partition_columns = [
         ("table_name", Text),
         ("stream", Text),
@@ -98,11 +98,11 @@ static SYSTEM_TABLES: LazyLock<[(Arc<spec::Table>, Content); 7]> = LazyLock::new
         ("bytes", Long),
     ];
     [
-        table("columns", &size_columns, columns as fn(&Node) -> Rows),
+        table("columns", &size_columns, columns),
         table("nodes", &node_columns, nodes),
         table("partitions", &partition_columns, partitions),
         table("placement", &placement_columns, placement),
-        (spec("queries", &query_columns), Content::Queries),
+        table("queries", &query_columns, queries),
         (rejects_layout().table.clone(), Content::Rejects),
         table("segments", &segment_columns, segments),
     ]
@@ -122,11 +122,11 @@ fn wait_for<F: Future>(answers: impl Iterator<Item = F>) -> Vec<F::Output> {
 }
 
 /// A row for each part of each column: its `values`, an index, or what is still `consuming`.
-fn columns(node: &Node) -> Rows {
-    let tables = node.tables();
+fn columns(view: &View) -> Result<Rows, NodeError> {
+    let tables = view.tables();
     let mut rows = Rows::new();
     for (table, sizes) in tables.iter().zip(wait_for(tables.iter().map(|table| table.column_sizes()))) {
-        let (spec, mut sizes) = (table.spec(), sizes.unwrap_or_default());
+        let (spec, mut sizes) = (table.spec(), sizes?);
         for column in &spec.columns {
             let mut parts = sizes.remove(&column.name).unwrap_or_default();
             parts.entry("values".to_owned()).or_default();
@@ -139,11 +139,11 @@ fn columns(node: &Node) -> Rows {
             rows.push(vec![name, table_type, text(None), text(None), text(part), long(bytes)]);
         }
     }
-    rows
+    Ok(rows)
 }
 
-fn partitions(node: &Node) -> Rows {
-    let tables = node.tables();
+fn partitions(view: &View) -> Result<Rows, NodeError> {
+    let tables = view.tables();
     let statuses = wait_for(tables.iter().map(|table| table.status()));
     let rows = statuses.into_iter().flat_map(|table| {
         table.partitions.into_iter().map(move |partition| {
@@ -163,11 +163,11 @@ fn partitions(node: &Node) -> Rows {
             ]
         })
     });
-    rows.collect()
+    Ok(rows.collect())
 }
 
 /// SQL holds values, so only the node's admins see that of others.
-fn queries(View { node, caller }: &View) -> Rows {
+fn queries(View { node, caller }: &View) -> Result<Rows, NodeError> {
     let sees_all = caller.may(Right::Admin, EVERYTHING);
     let seen = node.query_log.queries().into_iter().filter(|query| sees_all || query.caller.name() == caller.name());
     let rows = seen.map(|query| {
@@ -187,44 +187,42 @@ fn queries(View { node, caller }: &View) -> Rows {
             text(query.caller.name().map(str::to_owned)),
         ]
     });
-    rows.collect()
+    Ok(rows.collect())
 }
 
-fn segments(node: &Node) -> Rows {
-    let tables = node.tables();
-    let rows =
-        tables.iter().zip(wait_for(tables.iter().map(|table| table.segments()))).flat_map(|(table, segments)| {
-            segments.unwrap_or_default().into_iter().map(move |segment| {
-                let counts = [segment.stored_rows, segment.live_rows, segment.tombstones, segment.bytes].map(long);
-                [text(table.spec().name.clone()), text(segment.name), segment.sealed.into()]
-                    .into_iter()
-                    .chain(counts)
-                    .chain([text(table.spec().table_type.to_string()), long(u64::from(segment.key_group))])
-                    .collect()
-            })
-        });
-    rows.collect()
+fn segments(view: &View) -> Result<Rows, NodeError> {
+    let (tables, mut rows) = (view.tables(), Rows::new());
+    for (table, segments) in tables.iter().zip(wait_for(tables.iter().map(|table| table.segments()))) {
+        for segment in segments? {
+            let names = [text(table.spec().name.clone()), text(segment.name), segment.sealed.into()];
+            let counts = [segment.stored_rows, segment.live_rows, segment.tombstones, segment.bytes].map(long);
+            let place = [text(table.spec().table_type.to_string()), long(u64::from(segment.key_group))];
+            rows.push([&names[..], &counts, &place].concat());
+        }
+    }
+    Ok(rows)
 }
 
-fn nodes(node: &Node) -> Rows {
+fn nodes(View { node, caller }: &View) -> Result<Rows, NodeError> {
     let row = |NodeStatus { node, http, grpc, tags, state, version, protocol, groups_owned, groups_replicated }| {
         let texts = [node, http, grpc, tags.join(","), state.to_owned(), version].map(text);
         texts.into_iter().chain([protocol.into(), groups_owned, groups_replicated].map(long)).collect()
     };
-    node.nodes().into_iter().map(row).collect()
+    Ok(node.nodes().into_iter().filter(|_| caller.may(Right::Read, EVERYTHING)).map(row).collect())
 }
 
-fn placement(node: &Node) -> Rows {
+fn placement(view: &View) -> Result<Rows, NodeError> {
     let row = |CopyStatus { table, key_group, node, role, state, keys, rows }| {
         let role = if role == Role::Owner { "owner" } else { "replica" };
         vec![text(table), long(u64::from(key_group)), text(node), role.into(), state.into(), long(keys), long(rows)]
     };
-    wait_for(node.tables().iter().map(|table| node.copies(table))).into_iter().flatten().map(row).collect()
+    Ok(wait_for(view.tables().iter().map(|table| view.node.copies(table))).into_iter().flatten().map(row).collect())
 }
 
 struct SystemTable {
     spec: Arc<spec::Table>,
-    rows: Box<dyn Fn() -> Rows + Send + Sync>,
+    view: View,
+    compute: fn(&View) -> Result<Rows, NodeError>,
 }
 
 impl TableData for SystemTable {
@@ -233,7 +231,7 @@ impl TableData for SystemTable {
     }
 
     fn pin(&self, _: Option<&KeySet>) -> Result<Snapshot, SegmentError> {
-        let rows = (self.rows)();
+        let rows = (self.compute)(&self.view).map_err(|error| std::io::Error::other(error.to_string()))?;
         let column = |(at, column): (usize, &Column)| {
             ScalarValue::iter_to_array(rows.iter().map(|row| row[at].clone()))
                 .unwrap_or_else(|_| new_empty_array(&column.arrow_type()))
@@ -266,21 +264,14 @@ impl View {
     }
 
     fn system_table(self, (spec, content): &'static (Arc<spec::Table>, Content)) -> Arc<dyn TableData> {
-        let rows: Box<dyn Fn() -> Rows + Send + Sync> = match *content {
-            Content::Rejects => return self.node.rejects_of(self.node.tables_read_by(&self.caller)),
-            Content::Queries => Box::new(move || queries(&self)),
-            Content::Computed(compute) => Box::new(move || self.readable(spec, compute(&self.node))),
-        };
-        Arc::new(SystemTable { spec: spec.clone(), rows })
+        match *content {
+            Content::Rejects => self.node.rejects_of(self.tables()),
+            Content::Computed(compute) => Arc::new(SystemTable { spec: spec.clone(), view: self, compute }),
+        }
     }
 
-    fn readable(&self, table: &spec::Table, mut rows: Rows) -> Rows {
-        let at = table.columns.iter().position(|column| column.name == "table_name");
-        rows.retain(|row| {
-            let table = at.and_then(|at| row[at].try_as_str().flatten());
-            self.caller.may(Right::Read, table.unwrap_or(EVERYTHING))
-        });
-        rows
+    fn tables(&self) -> Vec<Arc<Table>> {
+        self.node.tables_read_by(&self.caller)
     }
 }
 

@@ -81,10 +81,13 @@ pub(crate) enum Holder {
 impl KeyGroup {
     pub async fn answer(&self, call: Call) -> Result<Value> {
         let done = |outcome: Result<()>| outcome.map(|()| Value::Null);
+        let is_down_alone = || self.shared.services.cluster.is_none() && self.serving().is_err();
         match call {
             Call::Status => Ok(json!(self.status().await)),
-            Call::Segments if self.shared.services.cluster.is_some() => self.serving().map(|_| json!(self.segments())),
-            Call::Segments => Ok(json!(self.segments())),
+            // On one node, a table that has yet to recover shows nothing. In a cluster that would be part of a list.
+            Call::Segments if is_down_alone() => Ok(json!([])),
+            Call::ColumnSizes if is_down_alone() => Ok(json!({})),
+            Call::Segments => self.serving().map(|_| json!(self.segments())),
             Call::ColumnSizes => Ok(json!(self.column_sizes()?)),
             Call::Size => Ok(json!((self.serving()?.usage().keys, self.live_rows(Part::Rows)))),
             Call::Started => {
