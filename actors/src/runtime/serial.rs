@@ -62,7 +62,8 @@ impl<B: Behaviour + Handles<M, Reply = R>, M: 'static, R: 'static> Handler<Envel
         let (behaviour, stop) = (self.behaviour.clone(), self.stop.clone());
         AtomicResponse::new(Box::pin(wrap_future(async move {
             let mut behaviour = behaviour.lock().await;
-            let reply = stop.run_until_cancelled(catching_panics(behaviour.handle(message))).await;
+            // Boxed, as each wrapper would put another copy of a large future on the stack.
+            let reply = stop.run_until_cancelled(catching_panics(Box::pin(behaviour.handle(message)))).await;
             reply.ok_or(NodeError::Stopped)?.inspect_err(|error| behaviour.failed(error))
         })))
     }

@@ -212,6 +212,10 @@ impl Application<'_> {
         let is_whole = layout.upsert().is_some() && old_key.iter().chain(new_key).all(|part| part.null_count() == 0);
         let found = is_whole.then(|| group.snapshot_of_keys(&KeySet::new(&old_key)?)).transpose()?.unwrap_or_default();
         let Some(&[(place, row)]) = found.key_rows.as_deref() else { return self.resolve(delete) };
+        // No database moves a row onto a live key, so this is a replay, and the old key may be another row's by now.
+        if group.snapshot_of_keys(&KeySet::new(new_key)?)?.key_rows.is_some_and(|rows| !rows.is_empty()) {
+            return self.resolve(delete);
+        }
         let segment = &found.segments[place].segment;
         let copies = (0..layout.columns.len()).map(|column| segment.column(column)?.cells(&[row, row]));
         let mut cells = copies.collect::<Result<Vec<_>>>()?;

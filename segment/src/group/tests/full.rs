@@ -73,7 +73,8 @@ impl Upserts {
 
     /// The old key is deleted, and its values wait under the new one for the put that follows.
     fn move_key(&mut self, partition: u32, delete: &Record, new_key: &Value) {
-        let Some(moved) = self.winners.get(&key_text(&delete.fields)).filter(|held| held.live) else {
+        let live = |fields| self.winners.get(&key_text(fields)).filter(|held| held.live);
+        let Some(moved) = live(&delete.fields).filter(|_| live(new_key).is_none()) else {
             return self.record(partition, delete);
         };
         let waiting = Winner { fields: moved.fields.clone(), tiebreak: (delete.time_us, partition), live: false };
@@ -188,6 +189,21 @@ fn truncates_key_moves_and_placeholders_follow_stream_order() {
         }),
     };
     simulate(layout_of(columns(), &[0, 1], Mode::Upsert(Upsert::default())), Upserts::default(), change);
+}
+
+#[test]
+fn a_replayed_key_change_takes_nothing_from_the_old_keys_next_row() {
+    let node = super::node::Node::new(layout_of(columns(), &[0, 1], Mode::Upsert(Upsert::default())));
+    let row = |id: i32, body: &str| json!({"region": "a", "id": id, "body": body});
+    let record = |time_us, fields, erases| Record { time_us, fields, erases };
+    node.apply(0, 0, &Event::Records(vec![record(0, row(1, "first"), false)]));
+    for time_us in [1, 2] {
+        let delete = record(time_us, json!({"region": "a", "id": 1}), true);
+        node.apply(0, 0, &Event::MoveKey { delete, new_key: row(2, "") });
+        let puts = [row(2, UNCHANGED), row(1, "second")].map(|fields| record(time_us, fields, false));
+        node.apply(0, 0, &Event::Records(puts.into()));
+        assert_eq!([1, 2].map(|id| node.look_up(&row(id, ""))), [[row(1, "second")], [row(2, "first")]]);
+    }
 }
 
 #[derive(Clone)]
