@@ -27,8 +27,10 @@ CACHE = Path.home() / ".cache/gamay-workloads"
 TARGET_OVER_CLICKHOUSE = 2
 # An index may cost a query that it cannot help 10%.
 TARGET_WHERE_UNSELECTIVE = 1 / 1.1
-SECONDS_FOR_A_QUERY = 1.5
 ROUNDS = 3
+SECONDS_IN_A_ROUND = 0.17
+# A query that has taken this long needs no more rounds.
+SECONDS_AT_MOST = 1.5
 
 
 @dataclass
@@ -39,15 +41,13 @@ class Contender:
     seconds: list[float] = field(default_factory=list)
 
     def run(self, by_cpu: bool) -> None:
-        """One round: at least one run."""
+        """One round."""
         clock = self.engine.cpu if by_cpu else time.perf_counter
-        deadline = time.monotonic() + SECONDS_FOR_A_QUERY / ROUNDS / 3
-        while True:
+        deadline = time.monotonic() + SECONDS_IN_A_ROUND
+        while time.monotonic() < deadline and sum(self.seconds) < SECONDS_AT_MOST:
             began = clock()
             self.answer = self.engine.query(self.sql)
             self.seconds.append(clock() - began)
-            if time.monotonic() > deadline:
-                return
 
 
 def data_file(clickhouse: ClickHouse, suite: Json, rows: int) -> Path:
@@ -131,6 +131,7 @@ def main() -> None:
     options = parser.parse_args()
     sizes = ["| Index | Table without it, MB | With it, MB | Import without it, s | With it, s |", "|---" * 5 + "|"]
     print("| Index | Query | With it, ms | Scan, ms | Gain | ClickHouse, ms | Gain |\n" + "|---" * 7 + "|")
+    floor: list[float] = []
     for name in options.only or SUITES:
         with ExitStack() as stack:
             home, suite = Path(stack.enter_context(tempfile.TemporaryDirectory())), SUITES[name]
@@ -149,7 +150,8 @@ def main() -> None:
             sizes.append(f"| {name} | {' | '.join(f'{figure:.1f}' for figure in megabytes + seconds)} |")
             for line in measure(gamay, clickhouse, name, suite, options.cpu):
                 print(line, flush=True)
-    print("", *sizes, sep="\n")
+            Contender(gamay, "SELECT 1", seconds=floor).run(options.cpu)
+    print(f"\n`SELECT 1` takes {statistics.median(floor) * 1000:.2f} ms in Gamay.\n", *sizes, sep="\n")
 
 
 if __name__ == "__main__":
