@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use gamay_spec::Indexing;
 use regex_automata::Anchored;
+use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::util::start;
@@ -30,8 +31,8 @@ pub(super) struct Automaton(DFA);
 
 struct Verdict {
     matches: bool,
-    /// How many first bytes settled it, if it did not take the value's end.
-    prefix: Option<usize>,
+    /// The place of the byte that settled it and the state before that byte, if it did not take the value's end.
+    settled_at: Option<(usize, LazyStateID)>,
 }
 
 impl Automaton {
@@ -50,12 +51,23 @@ impl Automaton {
         const NEVER: &str = "the automaton has no quit bytes and no limit on clearing its cache";
         let mut state = self.0.start_state(cache, &start::Config::new().anchored(Anchored::Yes)).expect(NEVER);
         for (at, &byte) in value.iter().enumerate() {
-            state = self.0.next_state(cache, state, byte).expect(NEVER);
+            let before = state;
+            state = self.0.next_state(cache, before, byte).expect(NEVER);
             if state.is_dead() || state.is_match() {
-                return Verdict { matches: state.is_match(), prefix: Some(at + 1) };
+                return Verdict { matches: state.is_match(), settled_at: Some((at, before)) };
             }
         }
-        Verdict { matches: self.0.next_eoi_state(cache, state).expect(NEVER).is_match(), prefix: None }
+        Verdict { matches: self.0.next_eoi_state(cache, state).expect(NEVER).is_match(), settled_at: None }
+    }
+
+    /// The last of the bytes from `byte` on that all settle a value alike from `state`.
+    fn last_alike(&self, cache: &mut Cache, state: LazyStateID, byte: u8, matches: bool) -> u8 {
+        let is_alike = |&later: &u8| {
+            // A cache that has been cleared no longer knows the state.
+            let next = (cache.clear_count() == 0).then(|| self.0.next_state(cache, state, later).ok()).flatten();
+            next.is_some_and(|next| if matches { next.is_match() } else { next.is_dead() })
+        };
+        (byte..=u8::MAX).take_while(is_alike).last().unwrap_or(byte)
     }
 
     /// The ids of the values that match, unless there are too many, or too few values can be skipped.
@@ -67,9 +79,13 @@ impl Automaton {
             while rank < sorted.len() {
                 visits_left = visits_left.checked_sub(1)?;
                 let value = sorted.value(rank);
-                let Verdict { matches, prefix } = self.judge(&mut cache, value);
-                let end =
-                    prefix.map_or(rank + 1, |len| sorted.end_of_run(rank, |next| next.starts_with(&value[..len])));
+                let Verdict { matches, settled_at } = self.judge(&mut cache, value);
+                let end = settled_at.map_or(rank + 1, |(at, state)| {
+                    let last = self.last_alike(&mut cache, state, value[at], matches);
+                    sorted.end_of_run(rank, |next| {
+                        next.get(at).is_some_and(|&byte| byte <= last) && next[..at] == value[..at]
+                    })
+                });
                 if matches {
                     found += end - rank;
                     (found <= most_ids).then(|| matching.push(rank..end))?;
