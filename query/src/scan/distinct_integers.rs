@@ -68,13 +68,15 @@ impl DistinctIntegers {
             Some(_) => self.values.extend(values.iter().flatten()),
         }
         if self.values.len() > LEAST_PILE.max(2 * self.distinct) {
-            self.make_distinct();
+            self.make_distinct(self.bounds());
         }
     }
 
-    fn make_distinct(&mut self) {
-        let (min, max) =
-            self.values.iter().fold((i64::MAX, i64::MIN), |(min, max), &value| (min.min(value), max.max(value)));
+    fn bounds(&self) -> (i64, i64) {
+        self.values.iter().fold((i64::MAX, i64::MIN), |(min, max), &value| (min.min(value), max.max(value)))
+    }
+
+    fn make_distinct(&mut self, (min, max): (i64, i64)) {
         if max.abs_diff(min) < (self.values.len() as u64 * 64).min(u32::MAX.into()) {
             let present = RowSet::of((max - min) as usize + 1, self.values.drain(..).map(|value| (value - min) as u32));
             present
@@ -100,6 +102,11 @@ impl Accumulator for DistinctIntegers {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        // A state may cross the network, so it sheds its repeats where they are sure to be most of it.
+        let (min, max) = self.bounds();
+        if max.abs_diff(min) < self.values.len() as u64 / 2 {
+            self.make_distinct((min, max));
+        }
         let (item, values) =
             (Field::new_list_field(DataType::Int64, true), Int64Array::from(std::mem::take(self).values));
         let list =
@@ -108,7 +115,7 @@ impl Accumulator for DistinctIntegers {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.make_distinct();
+        self.make_distinct(self.bounds());
         Ok(ScalarValue::Int64(Some(self.distinct as i64)))
     }
 

@@ -111,9 +111,10 @@ impl Scatter for Scans {
     async fn scan(&self, request: Request<ScanRequest>) -> Result<Response<Self::ScanStream>, Status> {
         let (sender, mut replies) = mpsc::channel(1);
         let task = self.0.spawn(self.0.clone().answer(request.into_inner(), sender));
-        // The headers then leave in one packet with the first reply.
+        // The headers then leave in one packet with the first reply, and so does the end if that reply is the last.
         let first = replies.next().await;
-        let replies = stream::iter(first).chain(replies).map(move |reply| {
+        let more = if first.as_ref().is_some_and(|reply| reply.is_last) { 0 } else { usize::MAX };
+        let replies = stream::iter(first).chain(replies.take(more)).map(move |reply| {
             let _cancelled_with_the_call = &task;
             Ok(reply)
         });
