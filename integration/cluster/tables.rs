@@ -33,7 +33,11 @@ fn any_node_takes_writes_imports_and_changes() {
     // Only the group of key 7 can tell that its counter would overflow, and no other group may take its rows.
     let overflow = rows(0..30).chain([json!({"id": 7, "n": i64::MAX})]).map(|row| format!("{row}\n"));
     let refused = cluster[0].post("/tables/t/rows", overflow.collect::<String>());
-    assert!(refused.status == 400 && refused.text.contains("line 31"), "{}", refused.text);
+    assert!(
+        refused.status == 400 && refused.text.contains("line 31") && !refused.text.contains("1 + "),
+        "{}",
+        refused.text
+    );
     for (node, duplicate) in [(0, false), (1, true)] {
         let body = Value::from_iter(rows(80..100)).to_string();
         let reply = cluster[node].request("POST", "/tables/t/rows", &[("Idempotency-Key", "a")], body);

@@ -52,7 +52,11 @@ impl Scan<'_> {
         }
         let schema = Arc::new(self.schema.project(&self.columns)?);
         let limit = self.limit.filter(|_| kept.is_none());
+        let filtered =
+            self.filters.iter().flat_map(Expr::column_refs).flat_map(|it| self.schema.field_with_name(&it.name));
+        let read = schema.fields().iter().map(|field| &**field).chain(filtered);
         let fragment = Fragment {
+            types: read.map(|field| (field.name().clone(), field.data_type().to_string())).collect(),
             columns: schema.fields().iter().map(|field| field.name().clone()).collect(),
             filters,
             limit: limit.map(|limit| limit as u64),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
-use datafusion::logical_expr::Expr;
 use gamay_segment::{KeySet, SegmentError, Snapshot};
 use gamay_spec::Table;
 use itertools::Itertools;
@@ -77,7 +76,7 @@ impl Holder {
         let (session, codec) = (self.planner.session(terms.threads), || Codec::new(terms.deadline));
         let filters = fragment.filters.iter().map(|filter| codec().read_filter(filter, &session.task));
         let filters = filters.collect::<Result<Vec<_>>>().map_err(failed)?;
-        let columns = places(&table.schema(), &fragment.columns, &filters).ok_or_else(in_change)?;
+        let columns = places(&table.schema(), fragment).ok_or_else(in_change)?;
         let limit = fragment.limit.map(|limit| limit as usize);
         let scan = table.scan(&session.state, Some(&columns), &filters, limit).await.map_err(failed)?;
         let plan = fragment.steps.iter().try_fold(scan, |input, step| {
@@ -104,11 +103,14 @@ impl Holder {
     }
 }
 
-/// Where `columns` are in `schema`, if it has them and all that the filters read.
-fn places(schema: &Schema, columns: &[String], filters: &[Expr]) -> Option<Vec<usize>> {
-    let place = |name: &String| schema.column_with_name(name).map(|(place, _)| place);
-    let has_all = filters.iter().flat_map(Expr::column_refs).all(|column| place(&column.name).is_some());
-    columns.iter().map(place).collect::<Option<_>>().filter(|_| has_all)
+/// Where the fragment's columns are in `schema`, if it has all that are read with the planned types. A partial aggregate
+/// would hide a difference, such as a decimal's scale.
+fn places(schema: &Schema, fragment: &Fragment) -> Option<Vec<usize>> {
+    let has_type = |(name, planned): (&String, &String)| {
+        schema.column_with_name(name).is_some_and(|(_, field)| field.data_type().to_string() == *planned)
+    };
+    let places = fragment.columns.iter().map(|name| schema.column_with_name(name).map(|(place, _)| place));
+    places.collect::<Option<_>>().filter(|_| fragment.types.iter().all(has_type))
 }
 
 /// A group as it was when a query pinned it. It cannot look keys up.

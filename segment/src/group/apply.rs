@@ -118,6 +118,12 @@ impl Group {
         let (rejected, applied) = Default::default();
         let mut application = Application { group: self, source: i64::MAX, turn: None, rejected, applied };
         application.resolve(rows)?;
+        // A merge's own error quotes stored values, which whoever writes may have no right to read.
+        for (_, reason) in &mut application.rejected {
+            if let Some((column, _)) = reason.split_once(merge::FAULT) {
+                *reason = format!("{column}{}: the result overflows, or its expression fails", merge::FAULT);
+            }
+        }
         Ok(application.rejected)
     }
 

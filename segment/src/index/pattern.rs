@@ -18,6 +18,8 @@ use crate::error::Result;
 use crate::filter::Access;
 use crate::row_set::RowSet;
 
+/// Parsing alone can take thousands of times a pattern's size, for its Unicode classes.
+pub(super) const MAX_REGEX_BYTES: usize = 4096;
 const MAX_NFA_BYTES: usize = 1 << 20;
 /// Building the automaton costs about as much as testing this many rows.
 const FEWEST_CANDIDATES: usize = 2048;
@@ -129,7 +131,7 @@ pub struct Pattern {
 impl Pattern {
     /// `None` unless the regular expression is anchored at the start, as no value can be skipped otherwise.
     pub fn new(regex: &str) -> Option<Self> {
-        let syntax = regex_syntax::parse(regex).ok()?;
+        let syntax = (regex.len() <= MAX_REGEX_BYTES).then(|| regex_syntax::parse(regex).ok())??;
         let is_anchored = syntax.properties().look_set_prefix().contains(Look::Start);
         is_anchored.then(|| Self { syntax, automaton: OnceLock::new() })
     }

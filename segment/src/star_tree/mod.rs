@@ -108,9 +108,16 @@ impl Tree {
     }
 }
 
+/// What a tree may take, however many measures it has.
+const MOST_BYTES_PER_ROW: usize = 48;
+const LEAST_BYTES: usize = 16 << 20;
+
 fn build_cuboids(axes: &[Axis], rows: &[u32], measures: &[(&Column, Scale)], home: Home) -> Vec<Cuboid> {
+    let cells_left =
+        std::cell::Cell::new((rows.len() * MOST_BYTES_PER_ROW).max(LEAST_BYTES) / (12 + 40 * measures.len()));
     let number = |dimensions: &[usize], rows: &[u32], gain: usize| {
-        Numbering::new(&dimensions.iter().map(|&place| axes[place]).collect_vec(), &[rows], rows.len() / gain)
+        let most = (rows.len() / gain).min(cells_left.get());
+        Numbering::new(&dimensions.iter().map(|&place| axes[place]).collect_vec(), &[rows], most)
     };
     let finest_gain = if home == Home::File { LEAST_GAIN } else { LEAST_GAIN_OVER_ROWS };
     // A dimension with too many values would spoil every cuboid that had it.
@@ -129,6 +136,7 @@ fn build_cuboids(axes: &[Axis], rows: &[u32], measures: &[(&Column, Scale)], hom
             None => number(&subset, rows, if subset == all { finest_gain } else { LEAST_GAIN_OVER_ROWS })
                 .map(|cells| Cuboid::of_rows(subset, &cells, rows, measures)),
         };
+        cells_left.set(cells_left.get().saturating_sub(cuboid.as_ref().map_or(0, Cuboid::len)));
         cuboids.extend(cuboid);
     }
     cuboids

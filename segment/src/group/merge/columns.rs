@@ -237,7 +237,7 @@ impl<'a> Merge<'a> {
             false => function(&inputs.iter().map(|input| input.slice(run.start, run.len())).collect_vec(), run.len()),
         };
         let fail = |at: usize, error: &SegmentError| {
-            self.faults.push((rows[at], format!("column `{}` cannot be merged: {error}", spec.name)));
+            self.faults.push((rows[at], format!("column `{}`{}: {error}", spec.name, super::FAULT)));
         };
         Ok(bisect(rows.len(), &spec.arrow_type(), evaluate, fail)?)
     }

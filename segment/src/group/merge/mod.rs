@@ -22,6 +22,9 @@ use crate::cells::Cells;
 use crate::error::Result;
 use crate::layout::Layout;
 
+/// In a reject's reason, between the column and the cause.
+pub(super) const FAULT: &str = " cannot be merged";
+
 pub(super) fn is_needed(layout: &Layout, rows: &Rows) -> bool {
     let any = |flags: &Option<arrow::buffer::BooleanBuffer>| flags.as_ref().is_some_and(|f| f.count_set_bits() > 0);
     layout.upsert().is_some_and(|upsert| {

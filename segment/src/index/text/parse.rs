@@ -8,11 +8,14 @@ use regex_syntax::hir::{Hir, Look};
 
 use super::query::{Node, Terms};
 use super::{push_folded, words_of};
-use crate::index::pattern::Automaton;
+use crate::index::pattern::{Automaton, MAX_REGEX_BYTES};
 
 const MAX_TERMS: usize = 10_000;
 const MAX_DEPTH: usize = 64;
-const MAX_SLOP: usize = 10_000;
+/// Each of these may test every distinct word of a segment.
+const MAX_INEXACT_TERMS: usize = 128;
+const MAX_PHRASE_WORDS: usize = 128;
+const MAX_SLOP: usize = 256;
 const MAX_PATTERN_BYTES: usize = 16 << 20;
 const MAX_FUZZY_LETTERS: usize = 255;
 const MOST_EDITS: usize = 2;
@@ -37,7 +40,7 @@ type Result<T> = std::result::Result<T, TextQueryError>;
 
 /// `None` if the query has no word that can be searched for.
 pub(super) fn parse(query: &str, options: &TextOptions) -> Result<Option<Node>> {
-    let mut parser = Parser { query, rest: query, options, terms: 0, pattern_bytes: 0 };
+    let mut parser = Parser { query, rest: query, options, terms: 0, inexact_terms: 0, pattern_bytes: 0 };
     let is_bare = |word: &str| {
         let is_operator = ["AND", "OR", "NOT", "&&", "||"].contains(&word) || word.starts_with(['+', '-']);
         !is_operator && !word.contains(|letter| SYNTAX.contains(letter))
@@ -61,6 +64,7 @@ struct Parser<'a> {
     rest: &'a str,
     options: &'a TextOptions,
     terms: usize,
+    inexact_terms: usize,
     pattern_bytes: usize,
 }
 
@@ -97,6 +101,7 @@ impl<'a> Parser<'a> {
     fn clause(&mut self, depth: usize) -> Result<Option<Node>> {
         self.rest = self.rest.trim_start();
         let node = if self.skip("*:*") {
+            self.count_term()?;
             Some(Node::Group { all: Vec::new(), any: Vec::new(), none: Vec::new() })
         } else if self.skip("(") {
             let inner = self.group(depth + 1)?;
@@ -147,6 +152,7 @@ impl<'a> Parser<'a> {
                 false => places.extend(self.words(part)?),
             }
         }
+        within(places.len(), MAX_PHRASE_WORDS, "words in a phrase")?;
         let places = places.into_iter().skip_while(Option::is_none).enumerate();
         let mut words: Vec<_> = places.filter_map(|(place, word)| Some((place, word?))).collect();
         Ok(match words.len() {
@@ -167,7 +173,7 @@ impl<'a> Parser<'a> {
 
     fn wildcard(&mut self, written: &str) -> Result<Terms> {
         if let Some(prefix) = written.strip_suffix('*').filter(|prefix| !has_wildcard(prefix)) {
-            self.count_term()?;
+            self.count_inexact_term()?;
             return Ok(Terms::Prefix(self.folded(&unescaped(prefix))));
         }
         let part = |(_, letter, is_escaped): (_, char, bool)| match letter {
@@ -181,7 +187,8 @@ impl<'a> Parser<'a> {
 
     /// It must match a whole word.
     fn pattern(&mut self, written: &str, regex: &str) -> Result<Terms> {
-        self.count_term()?;
+        self.count_inexact_term()?;
+        within(regex.len(), MAX_REGEX_BYTES, "bytes in a pattern")?;
         let refuse = |cause| TextQueryError::Pattern(written.to_owned(), cause);
         let syntax = ParserBuilder::new().case_insensitive(!self.options.case_sensitive).build().parse(regex);
         let whole = Hir::concat(vec![syntax.map_err(|error| refuse(error.to_string()))?, Hir::look(Look::End)]);
@@ -193,7 +200,7 @@ impl<'a> Parser<'a> {
 
     /// A distance under 1 is Lucene's older similarity.
     fn fuzzy(&mut self, written: &str, distance: Option<f64>) -> Result<Terms> {
-        self.count_term()?;
+        self.count_inexact_term()?;
         let word = self.folded(&unescaped(written));
         let length = word.chars().count();
         within(length, MAX_FUZZY_LETTERS, "letters in a fuzzy term")?;
@@ -208,7 +215,7 @@ impl<'a> Parser<'a> {
 
     /// `[low TO high]`, with a brace for an end that is left out and `*` for none.
     fn range(&mut self) -> Result<Terms> {
-        self.count_term()?;
+        self.count_inexact_term()?;
         let includes_low = self.skip("[") || !self.skip("{");
         let low = self.range_end();
         self.keyword(&["TO"]).then_some(()).ok_or_else(|| self.unexpected("`TO`"))?;
@@ -238,6 +245,12 @@ impl<'a> Parser<'a> {
     fn count_term(&mut self) -> Result<()> {
         self.terms += 1;
         within(self.terms, MAX_TERMS, "terms")
+    }
+
+    fn count_inexact_term(&mut self) -> Result<()> {
+        self.inexact_terms += 1;
+        within(self.inexact_terms, MAX_INEXACT_TERMS, "wildcard, pattern, fuzzy and range terms")?;
+        self.count_term()
     }
 
     fn skip(&mut self, text: &str) -> bool {
@@ -315,4 +328,24 @@ fn unescaped(written: &str) -> String {
 
 fn has_wildcard(written: &str) -> bool {
     letters(written).any(|(_, letter, is_escaped)| !is_escaped && matches!(letter, '*' | '?'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_that_would_take_unbounded_time_or_memory_is_refused() {
+        let cases = [
+            (format!("\"{}\"", "error ".repeat(129)), "128 words in a phrase"),
+            ("\"a b\"~257".to_owned(), "256 words of slop"),
+            (format!("/{}/", r"\w".repeat(2049)), "4096 bytes in a pattern"),
+            ("zq~ ".repeat(129), "128 wildcard"),
+            ("*:* ".repeat(10_001), "10000 terms"),
+        ];
+        for (query, expected) in cases {
+            let refusal = parse(&query, &TextOptions::default()).err().unwrap().to_string();
+            assert!(refusal.contains(expected), "{refusal}");
+        }
+    }
 }

@@ -145,6 +145,9 @@ impl TextQuery {
 
 /// Whether, for some shift, each word of the phrase has a place of its own in `text` at most `slop` past its due one.
 fn holds_phrase(text: &[u32], phrase: &[(usize, Vec<u32>)], slop: usize, taken: &mut Vec<usize>) -> bool {
+    if phrase.len() > text.len() {
+        return false;
+    }
     let length = phrase.last().map_or(0, |(place, _)| *place);
     // A phrase that is out of order can be due before the text starts, so starts count from `lead` places earlier.
     let lead = slop.min(length);

@@ -34,7 +34,8 @@ const SECRET_ENDINGS: [&str; 15] = [
 pub fn holds_secret(key: &str, written: &str) -> bool {
     let letters: String = key.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase();
     if !SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending)) {
-        return has_user_info(written);
+        // A password may hold a slash, and a query a signature.
+        return written.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
     }
     match jaas::options(written).filter(|_| key.ends_with("jaas.config")) {
         Some(options) => options.iter().any(|(name, value)| *name != "username" && !is_reference(value)),
