@@ -1,14 +1,18 @@
 //! The actor that creates, changes and drops schemas and tables. The deep store learns of a change first, and the
 //! other nodes of a cluster read it from there.
 
+mod compatibility;
+mod reading;
+
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use compatibility::check_change;
 use futures::future::{join_all, try_join_all};
 use gamay_segment::KeyGroups;
-use gamay_spec::{self as spec, Ignored, Schema, SpecError};
+use gamay_spec::{self as spec, Ignored, Schema};
 use gamay_stream_plugins::source::connect;
+pub(crate) use reading::ReadDefinitions;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -131,69 +135,11 @@ impl Registrar {
         table.refresh(entry, Some(definition), sources).await;
         Ok(())
     }
-
-    /// Brings this node's table in line with its entry, or adds it.
-    async fn take_up(&self, entry: TableEntry) -> Result<()> {
-        let Ok(table) = self.registry.table_by_id(entry.id) else {
-            let definition = define(&self.registry, &entry.config)?;
-            let key = Registry::key(&definition.spec);
-            self.registry.tables.insert(key, Table::new(self.services.clone(), entry, definition));
-            return Ok(());
-        };
-        let (old, schema) = (table.entry(), self.registry.schema(&table.definition().schema.name)?);
-        let is_redefined = entry.config != old.config || schema.to_json() != table.schema();
-        // A revision that changes nothing else still ends a hold.
-        if is_redefined || entry.revision != old.revision {
-            let definition = is_redefined.then(|| define(&self.registry, &entry.config)).transpose()?;
-            self.keep_hybrid(&table.spec().name);
-            table.refresh(entry, definition, None).await;
-        }
-        Ok(())
-    }
 }
 
 fn revised(table: &Table) -> TableEntry {
     let entry = TableEntry::clone(&table.entry());
     TableEntry { revision: entry.revision + 1, ..entry }
-}
-
-/// Those that set a key column, or a name that one of these mentions.
-fn key_transforms(table: &spec::Table) -> Vec<&spec::Transform> {
-    let mut found: Vec<&spec::Transform> = Vec::new();
-    // A transform comes after those that it reads.
-    for transform in table.ingestion.transforms.iter().rev() {
-        let name = transform.column.to_lowercase();
-        if table.primary_key.iter().any(|&at| table.columns[at].name == transform.column)
-            || found.iter().any(|later| later.expression.to_lowercase().contains(&name))
-        {
-            found.push(transform);
-        }
-    }
-    found
-}
-
-async fn check_change(table: &Table, new: &Definition) -> Result<()> {
-    let (old, groups) = (table.definition(), table.key_groups());
-    Schema::check_update(&old.schema, &new.schema)?;
-    spec::Table::check_update(&old.spec, &new.spec)?;
-    if groups.count() > 1 && groups != KeyGroups::of(&new.spec) {
-        let what = "the key group that each key is in, which segmentPartitionConfig and the decoder decide,".to_owned();
-        return Err(SpecError::Unchangeable { what }.into());
-    }
-    // Groups take a change up at different positions, so two could disagree on whose a record is.
-    if groups.go_by_key() && key_transforms(&old.spec) != key_transforms(&new.spec) {
-        return Err(SpecError::Unchangeable {
-            what: "a transform that the key of a table with keyGroups comes from".to_owned(),
-        }
-        .into());
-    }
-    let keeps_type = |old: &spec::Column| {
-        new.spec.columns.iter().any(|new| (&new.name, new.data_type) == (&old.name, old.data_type))
-    };
-    if old.spec.columns.iter().all(keeps_type) {
-        return Ok(());
-    }
-    table.tell_all(Call::CheckValues { schema: new.schema.to_json(), config: new.config.clone() }).await
 }
 
 /// Fails with the reason if a stream cannot be reached.
@@ -217,65 +163,6 @@ impl Handles<Tick> for Registrar {
         while let Some(at) = self.to_purge.iter().position(is_due) {
             store.purge_table(self.to_purge[at].0).await?;
             self.to_purge.swap_remove(at);
-        }
-        Ok(())
-    }
-}
-
-/// Makes this node's schemas and tables those of the deep store.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ReadDefinitions {
-    /// Also starts the tables, and fails if one cannot be defined.
-    AtStart,
-    /// Under the cluster's lock.
-    BeforeChange,
-    Now,
-    IfChanged,
-}
-
-impl Handles<ReadDefinitions> for Registrar {
-    type Reply = ();
-
-    async fn handle(&mut self, when: ReadDefinitions) -> Result<()> {
-        let (services, registry) = (self.services.clone(), self.registry.clone());
-        let (store, changes) = (&services.store, services.cluster.as_ref().map_or(0, |cluster| cluster.changes()));
-        if when == ReadDefinitions::IfChanged && registry.has_read(changes) {
-            return Ok(());
-        }
-        // A schema is stored before its table, so it is read after.
-        let (tables, half_dropped) = store.tables().await?;
-        let schemas = store.schemas().await?.iter().map(Schema::parse).collect::<Result<Vec<_>, _>>()?;
-        registry.schemas.retain(|_, known| schemas.iter().any(|schema| schema.name == known.name));
-        schemas
-            .into_iter()
-            .for_each(|schema| _ = registry.schemas.insert(schema.name.to_lowercase(), Arc::new(schema)));
-        // Without the lock, another node could give the name to a new table meanwhile.
-        if services.cluster.is_none() || when == ReadDefinitions::BeforeChange {
-            try_join_all(half_dropped.iter().map(|entry| store.free_name(entry))).await?;
-            store.dropped_tables().await?.into_iter().for_each(|table| self.purge_soon(table));
-        }
-        for table in registry.tables().iter().filter(|table| tables.iter().all(|entry| entry.id != table.entry().id)) {
-            self.forget(table).await?;
-        }
-        registry.unreadable.retain(|id, _| tables.iter().any(|entry| entry.id == *id));
-        for entry in tables {
-            let (table, id, groups) = (entry.name.clone(), entry.id, entry.key_groups.count());
-            match self.take_up(entry).await {
-                Err(cause) if when == ReadDefinitions::AtStart => {
-                    return Err(NodeError::NotRunning { table, cause: format!(": {cause}") });
-                }
-                Err(error) => {
-                    tracing::error!(%error, table, "this node cannot use the table's definition");
-                    registry.table_by_id(id).err().inspect(|_| _ = registry.unreadable.insert(id, groups));
-                }
-                Ok(()) => _ = registry.unreadable.remove(&id),
-            }
-        }
-        registry.hybrids_in_change.clear();
-        registry.changes_read.store(changes, Relaxed);
-        if when == ReadDefinitions::AtStart {
-            // A table that fails to recover shows why, and keeps trying.
-            join_all(registry.tables().iter().map(|table| table.start(None))).await;
         }
         Ok(())
     }
